@@ -1,0 +1,1 @@
+"""Compile ONNX networks to neurons that fire once."""

@@ -1,0 +1,1 @@
+"""Simulators of the spiking graph. None of them sees the source network."""

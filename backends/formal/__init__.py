@@ -1,0 +1,1 @@
+"""The simulator of the formal model, in continuous time."""

@@ -1,0 +1,1 @@
+"""The spiking graph as Lava processes."""

@@ -1,0 +1,1 @@
+"""From ONNX, through the layer graph, to the spiking graph."""

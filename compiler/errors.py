@@ -1,0 +1,33 @@
+"""The errors that a user can cause. Each message says what is wrong, where, and the way on."""
+
+
+class OnespikeError(Exception):
+    """The root of every error that a user can cause."""
+
+
+class ModelError(OnespikeError):
+    """The model cannot be read, or holds something that has no single-spike form."""
+
+
+class InputError(OnespikeError):
+    """Samples, labels, options or a file are not what the call needs."""
+
+
+class AccuracyError(OnespikeError):
+    """No program is as accurate as was asked."""
+
+
+class SaturationError(OnespikeError):
+    """Samples lie so far outside the compiled ranges that the results would be wrong."""
+
+
+class MisfireError(OnespikeError):
+    """A neuron overflowed, or did not fire exactly once within its window."""
+
+
+class BackendError(OnespikeError):
+    """A backend is missing, or its run failed."""
+
+
+class GraphError(OnespikeError):
+    """A graph is not well formed."""

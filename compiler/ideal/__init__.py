@@ -1,0 +1,1 @@
+"""The ideal target: the paper's neurons, in continuous time."""

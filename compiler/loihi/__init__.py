@@ -1,0 +1,1 @@
+"""The loihi target: stock neurons in the chip's number formats."""

@@ -1,0 +1,1 @@
+"""Programs: building, running, storing and verifying them."""
