@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,28 @@ def take(samples: Mapping[str, Array], rows: slice | Array) -> Samples:
     return {name: np.asarray(values[rows], np.float32) for name, values in samples.items()}
 
 
+def with_features(ports: tuple[InputPort, ...], calibration: Any) -> tuple[InputPort, ...]:
+    """Ports that keep the calibration table's column names, by which later tables are read."""
+    names = tuple(getattr(calibration, "columns", ()))
+    named = all(isinstance(name, str) and name for name in names) and len(set(names)) == len(names)
+    if named and len(ports) == 1 and len(names) == math.prod(ports[0].shape):
+        return (replace(ports[0], features=names),)
+    return ports
+
+
+def find_column(columns: Sequence[object], name: str) -> int:
+    """The place of the column `name`. Failing an exact match, case and outer spaces are ignored."""
+    found = [i for i, column in enumerate(columns) if column == name] or [
+        i for i, column in enumerate(columns) if _folded(column) == _folded(name)
+    ]
+    if len(found) != 1:
+        raise InputError(
+            f'the table needs one column named "{name}", and has {len(found)}; '
+            f"its columns are {reprlib.repr(list(columns))}"
+        )
+    return found[0]
+
+
 def as_array(x: Any) -> Array:
     """A tensor, sparse matrix, masked array or anything that numpy takes, as a plain array."""
     if hasattr(x, "detach"):
@@ -59,7 +83,9 @@ def _gather(ports: Sequence[InputPort], x: Any, first: int) -> Samples:
         return {ports[0].name: _shaped(ports[0], x, first)}
     if isinstance(x, str | bytes | os.PathLike):
         raise InputError(f"expected samples, not the text {x!r:.80}; load a file first")
-    if isinstance(x, Mapping) or (len(ports) > 1 and hasattr(x, "columns")):
+    if hasattr(x, "columns"):
+        x = _columns(ports, x)
+    if isinstance(x, Mapping):
         return _by_name(ports, x, first)
     if isinstance(x, Iterable) and not hasattr(x, "shape"):
         return _joined(ports, x, first)
@@ -68,9 +94,29 @@ def _gather(ports: Sequence[InputPort], x: Any, first: int) -> Samples:
     return {ports[0].name: _shaped(ports[0], as_array(x), first)}
 
 
+def _columns(ports: Sequence[InputPort], frame: Any) -> Any:
+    """A frame's columns in the model's order, wherever their names tell it."""
+    columns = list(frame.columns)
+    if len(ports) > 1:
+        return {p.name: as_array(frame[[columns[find_column(columns, p.name)]]]) for p in ports}
+    features = ports[0].features
+    if set(map(_folded, features)).isdisjoint(map(_folded, columns)):
+        if frame.shape[1] != math.prod(ports[0].shape):
+            raise InputError(
+                f'each sample has {frame.shape[1]} columns, but input "{ports[0].name}" takes '
+                f"{math.prod(ports[0].shape)}; keep only its columns (on the command line, name the "
+                "labels with --label-column, or the inputs as FILE:COLUMN,COLUMN,…)"
+            )
+        return as_array(frame)
+    return as_array(frame[[columns[find_column(columns, name)] for name in features]])
+
+
 def _by_name(ports: Sequence[InputPort], x: Any, first: int) -> Samples:
     if missing := [port for port in ports if port.name not in x]:
-        raise InputError(f"there are no samples for the input {_names(missing)}, only {list(x)}")
+        raise InputError(
+            f"there are no samples for the input {_names(missing)}, only for {list(x)}; "
+            "use the model's names (on the command line, or pick one array as FILE:KEY)"
+        )
     samples = {port.name: _gather([port], x[port.name], first)[port.name] for port in ports}
     counts = {name: len(values) for name, values in samples.items()}
     if len(set(counts.values())) > 1:
@@ -166,3 +212,7 @@ def _check_finite(name: str, x: Array) -> None:
 
 def _names(ports: Sequence[InputPort]) -> str:
     return ", ".join(f'"{port.name}"' for port in ports)
+
+
+def _folded(column: object) -> object:
+    return column.strip().casefold() if isinstance(column, str) else column

@@ -1,0 +1,1 @@
+"""The demonstration: a small digit classifier, compiled, run and verified."""
