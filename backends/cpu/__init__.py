@@ -1,1 +1,5 @@
-"""The reference simulator of Loihi's neurons."""
+"""The CPU simulator of the loihi target."""
+
+from onespike.backends.cpu.simulator import Simulator
+
+__all__ = ["Simulator"]

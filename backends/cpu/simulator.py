@@ -1,0 +1,130 @@
+"""The simulator of the loihi target: Lava's fixed-point spikes, bit for bit, on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from onespike.backends.cpu import kernel
+from onespike.backends.cpu.dynamics import RAW
+from onespike.backends.cpu.frames import Frame, run_clock, window
+from onespike.backends.cpu.plan import plan
+from onespike.compiler.errors import GraphError, InputError, MisfireError
+from onespike.compiler.loihi.chip import CLOCK, LOIHI
+from onespike.compiler.maps import Array
+from onespike.compiler.spiking import Given, Population, SpikingGraph
+
+
+class Fault(NamedTuple):
+    sample: int
+    neuron: int
+    cause: str
+
+
+class Simulator:
+    """Steps every neuron through every sample. Threads may share one; `run` releases the GIL."""
+
+    def __init__(self, graph: SpikingGraph) -> None:
+        if graph.period not in range(1, LOIHI.period + 1):
+            raise GraphError(f"the period must be 1 to {LOIHI.period} steps, not {graph.period}")
+        self.graph = graph
+        self._neurons = graph.neurons
+        self._clock = run_clock(graph) if CLOCK in graph.columns else np.zeros(0, int)
+        self._layers = [p for p in graph.populations if p.name != CLOCK]
+        self._inputs = [p for p in self._layers if isinstance(p.neuron, Given)]
+        if not self._inputs or any(graph.into(p.name) for p in self._inputs):
+            raise GraphError("a graph needs input neurons, and no projection may lead to them")
+        self._frames = {
+            p.name: Frame.of(graph, p, self._clock) for p in self._layers if p not in self._inputs
+        }
+        self._plan = plan(graph, [p.name for p in self._layers], self._frames, self._clock)
+        # The kernel does not look for overflow, which the weights of a compiled graph rule out.
+        self._suspects = [f.population for f in self._frames.values() if f.can_overflow]
+
+    def run(self, given: Mapping[str, Array], first_sample: int = 0) -> Array:
+        """All firing steps, `(samples, neurons)` by `graph.columns`, for those of the inputs.
+
+        A `MisfireError` names the first sample at fault, counting from `first_sample`.
+        """
+        times = self._start(given)
+        room = kernel.scratch(int(self.graph.period))
+        sample, layer = kernel.simulate(times, room, *self._plan)
+        if sample < len(times) or self._suspects:
+            suspects = self._suspects + self._layers[layer : layer + (sample < len(times))]
+            self._audit(suspects, given, times[: sample + 1], first_sample)
+        return times
+
+    def potentials(self, name: str, times: Array) -> tuple[Array, Array]:
+        """A population's frame, for one row of `run`'s result: its steps and `(steps, neurons)`.
+
+        Potentials are in weight units, as `vth` is, and as they stand before a spike's reset.
+        """
+        if name not in self._frames:
+            raise InputError(f'"{name}" has no potentials; choose from {", ".join(self._frames)}')
+        states = list(self._frames[name].replay(times[None]))
+        return np.array([s.step for s in states]), np.vstack([s.v for s in states]) / RAW
+
+    def _start(self, given: Mapping[str, Array]) -> Array:
+        samples = len(next(iter(given.values()), ()))
+        times = np.empty((samples, self._neurons), np.int16)
+        times[:, self.graph.columns.get(CLOCK, slice(0))] = self._clock
+        for population in self._inputs:
+            steps, columns = given.get(population.name), self.graph.columns[population.name]
+            if steps is None or steps.shape != (samples, columns.stop - columns.start):
+                raise InputError(
+                    f'population "{population.name}" needs firing steps, '
+                    f"of the shape {(samples, population.size)}"
+                )
+            if steps.dtype != np.int16:
+                steps = np.where(_outside(population, steps), -1, steps)
+            times[:, columns] = steps
+        return times
+
+    def _audit(
+        self, suspects: list[Population], given: Mapping[str, Array], times: Array, first: int
+    ) -> None:
+        """Replay the suspects in full, and raise the first sample's first fault, if any."""
+        found = [
+            (fault, population.name)
+            for population in self._layers
+            if population in suspects
+            for fault in self._faults(population, given, times)
+        ]
+        if found:
+            fault, name = min(found, key=lambda item: item[0].sample)
+            raise MisfireError(
+                f'population "{name}", neuron {fault.neuron}, sample {first + fault.sample}: '
+                f"it {fault.cause}; the program is damaged, so compile the model again"
+            )
+
+    def _faults(
+        self, population: Population, given: Mapping[str, Array], times: Array
+    ) -> Iterator[Fault]:
+        first, last = window(population)
+        outside = f"outside its window of steps {first} to {last}"
+        if population.name not in self._frames:
+            steps = given[population.name][: len(times)]
+            yield from _first(_outside(population, steps), f"was given a spike {outside}")
+            return
+        spent = np.zeros((len(times), population.size), bool)
+        for state in self._frames[population.name].replay(times):
+            for neurons, cause in state.overflows():
+                yield from _first(neurons, cause)
+            yield from _first(state.fired & spent, f"fired a second time at step {state.step}")
+            if not first <= state.step <= last:
+                when = "early" if state.step < first else "late"
+                yield from _first(state.fired, f"fired {when}, at step {state.step}, {outside}")
+            spent |= state.fired
+        yield from _first(~spent, "did not fire")
+
+
+def _outside(population: Population, steps: Array) -> Array:
+    first, last = window(population)
+    return np.asarray(steps != np.clip(np.rint(steps), first, last))
+
+
+def _first(faulty: Array, cause: str) -> Iterator[Fault]:
+    if faulty.any():
+        yield Fault(*divmod(int(faulty.argmax()), faulty.shape[1]), cause)

@@ -1,0 +1,137 @@
+"""Integer vectors of fixed length as numba values, with numpy's operators and `np.where`.
+
+numba's own vectoriser cannot keep state in registers from one step to the next. LLVM splits these
+vectors into whatever registers the processor has, so the code is the same on every machine.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Vector = Any  # in jitted code, a value of `VectorType`
+Pointer = Any  # in jitted code, the first element of an array; indexed without any check
+
+
+class VectorType(types.Type):
+    """`lanes` signed integers of `bits` bits; of one bit, the outcome of a comparison."""
+
+    def __init__(self, bits: int, lanes: int) -> None:
+        self.bits, self.lanes = bits, lanes
+        self.llvm = ir.VectorType(ir.IntType(bits), lanes)
+        super().__init__(f"int{bits}x{lanes}")
+
+
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
+
+
+def _widest(*kinds: Any) -> VectorType | None:
+    """The type in which to compute with these vectors and scalars; None without a vector."""
+    vectors = [kind for kind in kinds if isinstance(kind, VectorType)]
+    return max(vectors, key=lambda vector: vector.bits, default=None)
+
+
+def _convert(builder: Any, value: Any, kind: Any) -> Any:
+    """A vector with its lanes widened or narrowed to `kind`'s, or a scalar in every lane."""
+    if isinstance(value.type, ir.VectorType):
+        resize = builder.sext if value.type.element.width < kind.bits else builder.trunc
+        return value if value.type == kind.llvm else resize(value, kind.llvm)
+    lane = (builder.sext if value.type.width < kind.bits else builder.trunc)(
+        value, kind.llvm.element
+    )
+    first = builder.insert_element(kind.llvm(None), lane, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, VectorType(32, kind.lanes).llvm(None))
+
+
+def _define(function: Any, instruction: Callable[..., Any], compares: bool = False) -> None:
+    def result(left: Any, right: Any) -> VectorType | None:
+        kind = _widest(left, right)
+        return VectorType(1, kind.lanes) if kind and compares else kind
+
+    def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        kind = _widest(*signature.args)
+        return instruction(builder, *(_convert(builder, operand, kind) for operand in operands))
+
+    type_callable(function)(lambda context: result)
+    lower_builtin(function, VectorType, VectorType)(lower)
+    lower_builtin(function, VectorType, types.Integer)(lower)
+
+
+_define(operator.add, ir.IRBuilder.add)
+_define(operator.mul, ir.IRBuilder.mul)
+_define(operator.rshift, ir.IRBuilder.ashr)
+_define(operator.or_, ir.IRBuilder.or_)
+_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.lt, lambda builder, a, b: builder.icmp_signed("<", a, b), compares=True)
+_define(operator.gt, lambda builder, a, b: builder.icmp_signed(">", a, b), compares=True)
+
+type_callable(np.where)(lambda context: lambda mask, chosen, other: _widest(chosen, other))
+
+
+def _where(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+    mask, *choices = operands
+    return builder.select(mask, *(_convert(builder, c, signature.return_type) for c in choices))
+
+
+lower_builtin(np.where, VectorType, types.Any, types.Any)(_where)
+
+
+def _address(builder: Any, start: Any, index: Any, kind: VectorType) -> Any:
+    return builder.bitcast(builder.gep(start, [index]), kind.llvm.as_pointer())
+
+
+@intrinsic
+def pointer(typing: Any, array: Any) -> Any:
+    """A contiguous array's data. Unlike an array, it passes between functions at no cost."""
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return context.make_array(array)(context, builder, operands[0]).data
+
+    return types.CPointer(array.dtype)(array), build
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, bits: Any, lanes: Any) -> Any:
+    """A vector of zeros, for constant `bits` and `lanes`."""
+    kind = VectorType(bits.literal_value, lanes.literal_value)
+    return kind(bits, lanes), lambda *_: kind.llvm(None)
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
+    """`start[index : index + lanes]`, for a constant `lanes`."""
+    kind = VectorType(start.dtype.bitwidth, lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.load(_address(builder, operands[0], operands[1], kind), align=1)
+
+    return kind(start, types.intp, lanes), build
+
+
+@intrinsic
+def store(typing: Any, start: Any, index: Any, vector: Any) -> Any:
+    """`start[index : index + lanes] = vector`."""
+    kind = VectorType(start.dtype.bitwidth, vector.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        address = _address(builder, operands[0], operands[1], kind)
+        builder.store(_convert(builder, operands[2], kind), address, align=1)
+
+    return types.void(start, types.intp, vector), build
+
+
+@intrinsic
+def bits_of(typing: Any, mask: Any) -> Any:
+    """The outcome of a comparison of up to 32 lanes as an integer, with lane 0 in bit 0."""
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.zext(builder.bitcast(operands[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), build

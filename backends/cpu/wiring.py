@@ -1,0 +1,97 @@
+"""Synapses laid out for vector adds.
+
+A population is cut into strips of up to `STRIP` neighbouring neurons. A row holds the weights
+from one source neuron to one strip, so a spike reaches the whole strip in a single add.
+"""
+
+from __future__ import annotations
+
+from functools import singledispatch
+from typing import NamedTuple
+
+import numpy as np
+
+from onespike.backends.cpu.kernel import STRIP
+from onespike.compiler.maps import Array, Conv, Dense, LinearMap, Shape
+
+
+class Wiring(NamedTuple):
+    """Run `k` joins `count[k]` neurons from `source[k]` on to `strip[k]`, by `rows[row[k]:]`."""
+
+    strip: Array
+    source: Array
+    count: Array
+    row: Array
+    rows: Array
+
+
+def cut(shape: Shape) -> Array:
+    """The first neuron of each strip, then the size. A strip is whole positions, or part of one.
+
+    So the strips of a convolution repeat, and can share their rows.
+    """
+    groups = np.arange(0, shape.size, _positions(shape) * shape.channels)
+    return np.append(groups[:, None] + np.arange(0, shape.channels, STRIP), shape.size)
+
+
+def _positions(shape: Shape) -> int:
+    return max(1, STRIP // shape.channels)
+
+
+def by_strip(values: Array, edges: Array) -> Array:
+    """`(n, neurons)` as `(strips, n, STRIP)`, with zeros in the lanes that hold no neuron."""
+    neurons = edges[:-1, None] + np.arange(STRIP)
+    lanes = values.take(neurons, axis=1, mode="clip") * (neurons < edges[1:, None])
+    return np.ascontiguousarray(lanes.swapaxes(0, 1))
+
+
+@singledispatch
+def wire(synapses: LinearMap, edges: Array) -> Wiring:
+    """The synapses' wiring, to the strips that `edges` bound."""
+    sparse = synapses.unrolled()
+    strips = np.searchsorted(edges, sparse.targets, side="right") - 1
+    pairs, row = np.unique(strips * sparse.inputs + sparse.sources, return_inverse=True)
+    rows = np.zeros((len(pairs), STRIP), np.int32)
+    np.add.at(rows, (row, sparse.targets - edges[strips]), sparse.weights)
+    strip, source = np.divmod(pairs, sparse.inputs)
+    first = np.flatnonzero((np.diff(strip, prepend=-1) != 0) | (np.diff(source, prepend=-1) != 1))
+    return Wiring(strip[first], source[first], np.diff(first, append=len(pairs)), first, rows)
+
+
+@wire.register
+def _dense(synapses: Dense, edges: Array) -> Wiring:
+    strip, inputs = np.arange(len(edges) - 1), synapses.size[0]
+    rows = by_strip(synapses.weights, edges).reshape(-1, STRIP)
+    return Wiring(strip, np.zeros_like(strip), np.full_like(strip, inputs), strip * inputs, rows)
+
+
+@wire.register
+def _conv(conv: Conv, edges: Array) -> Wiring:
+    """A run for each source position that a strip reads. Runs with the same taps share rows."""
+    taps, together = conv.taps(), _positions(conv.target)
+    position, tap = np.nonzero(taps >= 0)
+    keys = position // together * conv.source.positions + taps[position, tap]
+    pairs, pair = np.unique(keys, return_inverse=True)
+    group, read = np.divmod(pairs, conv.source.positions)
+    used = np.full((len(pairs), together), -1)  # by which tap each of the positions reads it
+    used[pair, position % together] = tap
+    patterns, pattern = np.unique(used, axis=0, return_inverse=True)
+
+    depth, channels = conv.weights.shape[2:]
+    inputs, outputs = conv.source.channels, np.arange(channels)
+    lowest = outputs // (channels // conv.groups) * depth  # the first channel that each reads
+    kernel = np.zeros((taps.shape[1] + 1, inputs, channels), np.int32)  # tap -1 is absent
+    kernel[:-1, lowest + np.arange(depth)[:, None], outputs] = conv.weights.reshape(
+        -1, depth, channels
+    )
+    cuts = cut(Shape(1, together, channels))
+    rows = by_strip(kernel[patterns].transpose(0, 2, 1, 3).reshape(-1, cuts[-1]), cuts)
+    part = np.arange(len(cuts) - 1)
+    low, high = lowest[cuts[:-1]], lowest[(cuts[1:] - 1) % channels] + depth
+    return Wiring(
+        (group[:, None] * len(part) + part).ravel(),
+        (read[:, None] * inputs + low).ravel(),
+        np.tile(high - low, len(pairs)),
+        ((part * len(patterns) + pattern.reshape(-1, 1)) * inputs + low).ravel(),
+        rows.reshape(-1, STRIP),
+    )
