@@ -9,8 +9,6 @@ import numpy as np
 
 from onespike.compiler.maps import Array
 
-_BISECTIONS = 64
-
 
 @dataclass(frozen=True, eq=False)
 class Activation:
@@ -25,10 +23,10 @@ class Activation:
     def __call__(self, z: Array) -> Array:
         return self.function(z)
 
-    def inverse(self, y: Array, low: Array, high: Array) -> Array:
+    def inverse(self, y: Array, low: Array, high: Array, bisections: int = 128) -> Array:
         """Where, between `low` and `high`, this non-decreasing function first exceeds `y`."""
-        low, high, y = np.broadcast_arrays(np.float64(1) * low, np.float64(1) * high, y)
-        for _ in range(_BISECTIONS):
+        low, high, y = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float), y)
+        for _ in range(bisections):
             middle = (low + high) / 2
             above = self(middle) > y
             low, high = np.where(above, low, middle), np.where(above, middle, high)

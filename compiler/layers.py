@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,13 @@ class Layer:
     @property
     def sources(self) -> tuple[str, ...]:
         return tuple(term.source for term in self.terms)
+
+    def activate(self, z: Array) -> Array:
+        """The layer's values, given its sums."""
+        return z
+
+
+Override = Callable[[Layer, Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,26 +122,38 @@ class LayerGraph:
             spent[reader].append(source)
         return spent
 
-    def walk(self, inputs: Values) -> Iterator[tuple[Layer, Array, Array]]:
-        """Each layer in turn, with its sums and its values, for the input layers' values."""
+    def walk(
+        self, inputs: Values, instead: Mapping[str, Override] | None = None
+    ) -> Iterator[tuple[Layer, Array, Array]]:
+        """Each layer in turn, with its sums and its values, for the input layers' values.
+
+        The layers named in `instead` get their values from their sums by those functions.
+        """
         values, spent = dict(inputs), self.spent()
         for layer in self.layers:
             if isinstance(layer, Units):
                 z = layer.sums(values)
-                values[layer.name] = layer.activate(z)
             elif isinstance(layer, Max):
-                z = values[layer.name] = layer.pool(values[layer.sources[0]])
+                z = layer.pool(values[layer.sources[0]])
             else:
                 z = values[layer.name]
+            if instead and layer.name in instead:
+                values[layer.name] = instead[layer.name](layer, z)
+            else:
+                values[layer.name] = layer.activate(z)
             yield layer, z, values[layer.name]
             for name in spent[layer.name]:
                 del values[name]
 
-    def scores(self, inputs: Values) -> dict[str, Array]:
-        """Each output's scores, for the input layers' values."""
+    def scores(self, inputs: Values, instead: Mapping[str, Override] | None = None) -> Values:
+        """Each output's scores, with arguments as for `walk`."""
         return {
             port.name: port.scores(values)
-            for layer, _, values in self.walk(inputs)
+            for layer, _, values in self.walk(inputs, instead)
             for port in self.outputs
             if port.layer == layer.name
         }
+
+    @cached_property
+    def multiply_adds(self) -> int:
+        return sum(term.map.synapses for layer in self.layers for term in layer.terms)

@@ -1,0 +1,96 @@
+"""Values as firing steps, on the grid that a leaky neuron sums exactly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from onespike.compiler.circuit import Code
+from onespike.compiler.loihi.chip import LOIHI
+from onespike.compiler.maps import Array, per_unit
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The levels `n = 0..T` of a period, for neurons that keep `a = 1 - leak/4096` each step.
+
+    A spike of level `n` arrives at phase `n`, so at phase `T` it has left `a**(T - n)` of its
+    weight. That is affine in the level's fraction of the range, `(a**(T - n) - a**T) / gain`.
+    Late is large, and the levels lie closest at the low end.
+    """
+
+    period: int
+    leak: int
+
+    @classmethod
+    def bent(cls, period: int, bend: float) -> Grid:
+        """The grid whose last step is about `bend` times its first."""
+        return cls(period, max(1, round(LOIHI.decay_one * (1 - bend ** (-1 / (period // 2 - 1))))))
+
+    @property
+    def top(self) -> int:
+        """T, the highest level."""
+        return self.period // 2 - 1
+
+    @property
+    def decay(self) -> float:
+        return 1 - self.leak / LOIHI.decay_one
+
+    @property
+    def gain(self) -> float:
+        return 1 - self.decay**self.top
+
+    @cached_property
+    def fractions(self) -> Array:
+        return (self.decay ** np.arange(self.top, -1, -1) - self.decay**self.top) / self.gain
+
+    def thresholds(self, copies: int) -> Array:
+        """The fractions at which each copy moves up a level, `(T, copies)`.
+
+        They are staggered, so the mean of the copies has `copies` times the resolution.
+        """
+        stagger = (np.arange(copies) + 0.5) / copies
+        return self.fractions[:-1, None] + np.diff(self.fractions)[:, None] * stagger
+
+    def step(self, fraction: Array) -> Array:
+        """The distance between levels near a fraction."""
+        return -np.log(self.decay) * (fraction + self.decay**self.top / self.gain)
+
+
+@dataclass(frozen=True, eq=False)
+class GridCode(Code):
+    """Each unit is `copies` adjacent neurons, and level `n` fires `n` steps into the window."""
+
+    grid: Grid
+    copies: int
+
+    def fractions(self, values: Array) -> Array:
+        """Values `(samples, units)` as fractions of their channel's range, unclipped."""
+        span = self.high - self.low
+        per_span = np.divide(1, span, out=np.zeros_like(span), where=span > 0)
+        images = values.reshape(len(values), -1, len(span))
+        low, per_span = self.low.astype(values.dtype), per_span.astype(values.dtype)
+        return np.asarray((images - low) * per_span).reshape(values.shape)
+
+    def encode(self, values: Array) -> Array:
+        # The copies' thresholds interleave, so one search places a value for all of them.
+        passed = np.searchsorted(
+            self.grid.thresholds(self.copies).ravel(), self.fractions(values.astype(float)), "right"
+        )
+        levels = (passed[..., None] + np.arange(self.copies - 1, -1, -1)) // self.copies
+        return np.asarray(levels + self.window.first, np.int16).reshape(len(values), -1)
+
+    def decode(self, times: Array) -> Array:
+        fractions = self.grid.fractions[times - int(self.window.first)]
+        means = fractions.reshape(len(times), -1, len(self.low), self.copies).mean(3)
+        return np.asarray(self.low + (self.high - self.low) * means).reshape(len(times), -1)
+
+    def unclipped(self, units: int) -> tuple[Array, Array]:
+        # A unit is at an end of its range only when its last copy to get there is.
+        below, above = per_unit(self.open_ends, units)[..., None]
+        copy = np.arange(self.copies)
+        earliest = self.window.first + (below & (copy == 0))
+        latest = self.window.last - (above & (copy == self.copies - 1))
+        return earliest.ravel().astype(np.int16), latest.ravel().astype(np.int16)

@@ -1,0 +1,196 @@
+"""One stock neuron for a unit: the bias and clock pulses that make it fire at its value's step.
+
+The neuron listens in phases `0..T`. With its weights stored negated and `scale` weight units for
+each unit of the sum `z`, its inputs then have left the signal `rest - scale * z`. In phase
+`T + 1 + n` that has shrunk by `a**(n + 1)`, and the drive holds the potential where it crosses the
+threshold exactly if `z` is below `θ[n]`, the sum at which the output passes from level `n` to
+`n + 1`. A gate pulse starts that curve, and a kick in the last phase fires whatever is left.
+
+Arrays are `(channels,)`, `(positions, channels)` for each neuron, or `(T, channels)` like `θ`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from onespike.compiler.loihi.chip import LOIHI
+from onespike.compiler.loihi.code import Grid
+from onespike.compiler.maps import Array
+
+COARSE = 2 << LOIHI.exponent_max  # a pulse is a multiple of this, plus a fine digit
+LARGEST_PULSE = LOIHI.weight_max << LOIHI.exponent_max
+_CEILING = LOIHI.potential // LOIHI.raw
+_LARGEST_BIAS = (LOIHI.bias_mantissa << LOIHI.bias_exponent) // LOIHI.raw
+_ROUNDING = 2 * COARSE  # left free under each limit, for the rounding of weights and pulses
+
+
+class Reach(NamedTuple):
+    """The sums of each neuron's positive and of its negative stored weights, both 0 or more."""
+
+    up: Array
+    down: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Drive:
+    """All that moves a neuron apart from its inputs. `pulses` fall in phases `T + 2..P - 2`."""
+
+    vth: int
+    bias_mantissa: Array
+    bias_exponent: Array
+    gate: Array
+    pulses: Array
+    kick: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The thresholds `θ` of a layer's channels, and how far each may be off, in levels."""
+
+    grid: Grid
+    thresholds: Array
+    slack: float
+
+    @cached_property
+    def _shrink(self) -> Array:
+        return np.asarray(self.grid.decay ** np.arange(1, self.grid.top + 1))[:, None]
+
+    @cached_property
+    def _rises(self) -> Array:
+        """The drive that phases `T + 2..P - 2` need beyond the leak's, per unit of scale."""
+        return np.asarray(self._shrink[1:] * np.diff(self.thresholds, axis=0))
+
+    @cached_property
+    def _slope(self) -> Array:
+        """The part of the rises that the bias supplies."""
+        return np.asarray(np.median(self._rises, axis=0))
+
+    @cached_property
+    def _straight(self) -> Array:
+        """Whether the bias supplies all, as it does wherever the activation is linear."""
+        return np.asarray(np.ptp(self._rises, axis=0) < 1e-3 * self._slope)
+
+    def largest_scale(self, reach: Reach, offset: Array) -> tuple[int, Array]:
+        """A threshold `vth` for the layer, and the scale that each channel can then take.
+
+        `reach` is for a scale of 1, and `offset` is the sum when all inputs are at level 0.
+        """
+        a = self.grid.decay
+        most = min(LARGEST_PULSE / a ** (self.grid.top + 2), 0.7 * _CEILING)
+        most = min(most, 0.8 * _LARGEST_BIAS / (1 - a))
+        choices = [int(most * share) for share in (0.95, 0.8, 0.6, 0.4)]
+        scales = {vth: self._scale_at(vth, reach, offset) for vth in choices}
+        return max(scales.items(), key=lambda choice: float(np.log(choice[1]).sum()))
+
+    def _scale_at(self, vth: int, reach: Reach, offset: Array) -> Array:
+        """Each condition of `is_safe` is linear in the scale, so solve for the largest."""
+        a, top, slope = self.grid.decay, self.grid.top, self._slope
+        left = a ** (top + 1)
+        listened = slope * (1 - left) / (1 - a)
+        rest = a**top * (reach.up - reach.down) + offset
+        first, last = rest - self.thresholds[0], rest - self.thresholds[-1]
+        lowest, highest = a**top * reach.up - reach.down, reach.up - a**top * reach.down
+        gate = a * (first + listened) + slope
+        pulse = np.maximum(abs(self._rises - slope).max(0), left * (last - lowest))
+        needs_and_room = [
+            (np.maximum(reach.up, reach.down), LOIHI.accumulator),
+            (reach.up + listened, vth * left),  # no spike while listening
+            (-gate, LARGEST_PULSE - vth * a * left),
+            (gate, LARGEST_PULSE + vth * a * left),
+            (pulse, LARGEST_PULSE),
+            (pulse + slope, _CEILING - vth),
+            (a * (highest - first), _CEILING - vth),
+            (first - np.minimum(lowest, last - slope / left), vth - _ROUNDING / left),  # one spike
+            (slope, _LARGEST_BIAS - vth * (1 - a)),
+        ]
+        crowding = np.full(offset.shape, 1e-30)
+        for need, room in needs_and_room:
+            crowding = np.maximum(crowding, need / (room - _ROUNDING))
+        return np.asarray(0.98 / crowding.max(0))
+
+    def snapped(self, vth: int, scale: Array) -> Array:
+        """Scales a little smaller, at which the bias of each straight channel needs no rounding."""
+        mantissa, exponent = self._bias(vth, scale)
+        exact = _effective(np.floor(mantissa), exponent) - vth * (1 - self.grid.decay)
+        fitted = np.divide(exact, self._slope, out=scale.copy(), where=self._straight)
+        return np.where(fitted > scale / 2, fitted, scale)
+
+    def _bias(self, vth: int, scale: Array) -> tuple[Array, Array]:
+        raw = LOIHI.raw * (vth * (1 - self.grid.decay) + scale * self._slope) + 0.5
+        exponent = np.ceil(np.log2(raw / LOIHI.bias_mantissa)).clip(0).astype(np.int32)
+        return raw / 2.0**exponent, exponent
+
+    def drive(self, vth: int, scale: Array, reach: Reach, offset: Array) -> tuple[Drive, Array]:
+        """The drive for stored weights of this reach, and the thresholds that it really gives."""
+        a, top = self.grid.decay, self.grid.top
+        mantissa, exponent = self._bias(vth, scale)
+        mantissa = np.rint(mantissa).astype(np.int32)
+        bias = _effective(mantissa, exponent)
+
+        # A pulse is spent only once the curve has strayed, and a second digit only if one misses.
+        allowed = np.where(self._straight, np.inf, np.maximum(self.slack * scale * self._rises, 1))
+        pulses, strays = np.zeros_like(self._rises), np.zeros_like(self.thresholds)
+        for n, rise in enumerate(self._rises):
+            short = vth * (1 - a) + scale * rise - bias - a * strays[n]
+            coarse = COARSE * np.rint(short / COARSE)
+            pulse = np.where(abs(short - coarse) <= allowed[n], coarse, np.rint(short))
+            pulses[n] = np.where(abs(short) <= allowed[n], 0, pulse)
+            strays[n + 1] = pulses[n] - short
+        thresholds = np.maximum.accumulate(self.thresholds + strays / (scale * self._shrink))
+
+        first = a**top * (reach.up - reach.down) + scale * (offset - self.thresholds[0])
+        gate = np.rint(vth - a * first - bias * (1 - a ** (top + 2)) / (1 - a))
+        last = first - scale * (self.thresholds[-1] - self.thresholds[0])
+        lowest = a**top * reach.up - reach.down
+        short = vth * (1 - a) - bias + a ** (top + 1) * (last - lowest) - a * strays[-1]
+        kick = COARSE * np.ceil((short + 2 + self.grid.period / 32) / COARSE).clip(0)
+        return Drive(vth, mantissa, exponent, gate, pulses, kick), thresholds
+
+
+def _effective(mantissa: Array, exponent: Array) -> Array:
+    """A bias in weight units, less the half raw unit that the leak's truncation takes each step."""
+    return np.asarray((mantissa * 2.0**exponent - 0.5) / LOIHI.raw)
+
+
+def is_safe(grid: Grid, drive: Drive, reach: Reach) -> Array:
+    """Whether each neuron fires once, in its window and with no overflow, whatever its inputs.
+
+    This is the proof, and it reads only the integers that the chip gets. It follows the potential
+    without input, adds the most and the least that inputs can have left, and allows for a raw
+    unit of truncation in every step.
+    """
+    a, top, vth, error = grid.decay, grid.top, drive.vth, grid.period / LOIHI.raw
+    bias = drive.bias_mantissa * 2.0**drive.bias_exponent / LOIHI.raw
+    largest_pulse = np.maximum(drive.pulses.max(0).clip(0), drive.kick)
+    fits = (
+        (np.maximum(reach.up, reach.down) <= LOIHI.accumulator)
+        & (np.maximum(abs(drive.gate), drive.kick) <= LARGEST_PULSE)
+        & (abs(drive.pulses).max(0) <= LARGEST_PULSE)
+        & (bias >= 0)
+        & (drive.bias_mantissa <= LOIHI.bias_mantissa)
+        & (drive.bias_exponent <= LOIHI.bias_exponent)
+    )
+
+    listened = bias * (1 - a ** (top + 1)) / (1 - a)
+    silent = listened + reach.up + error <= vth
+
+    gated = a * listened + bias + drive.gate
+    highest = gated + a * (reach.up - a**top * reach.down) + error
+    lowest = gated + a * (a**top * reach.up - reach.down) - error
+    # From the gate on: the drive alone, its least, and its most from a restart at any spike.
+    driven, sunk, restarted, peak = (np.zeros_like(bias) for _ in range(4))
+    for pulse in drive.pulses:
+        driven = a * driven + bias + pulse
+        sunk = np.minimum(sunk, a * np.minimum(sunk, 0) + bias + pulse)
+        restarted = a * restarted.clip(0) + bias + pulse
+        peak = np.maximum(peak, restarted)
+    fires = a**top * lowest + a * driven + bias + drive.kick - error > vth
+    once = np.maximum(peak, a * restarted.clip(0) + bias + drive.kick) + error <= vth
+    bounded = (np.maximum(highest, vth + bias + largest_pulse) <= _CEILING) & (
+        lowest.clip(max=0) + sunk - error >= -_CEILING
+    )
+    return np.asarray(fits & silent & fires & once & bounded)

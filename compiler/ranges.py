@@ -1,0 +1,111 @@
+"""The range of values that each channel's code should cover."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onespike.compiler.activations import IDENTITY, Activation
+from onespike.compiler.bounds import Box, Interval, bound_sums, bound_sums_tightly
+from onespike.compiler.layers import Input, LayerGraph, Max, Units, Values
+from onespike.compiler.maps import Array
+
+import os
+
+_E = lambda k, d: float(os.environ.get(k, d))
+_RANKS = 28  # sums kept from each half of a channel's samples
+_BEYOND = np.arange(0.5, 9)  # where unseen sums are assumed, in tail lengths past the extreme
+_OPEN = 0.05  # an end is open if the network can pass it by this much of the range
+
+
+def tail_length(descending: Array) -> Array:
+    """How far each column's few largest values lie, on average, above the next one."""
+    count = min(len(descending) - 1, max(4, round(len(descending) ** (1 / 3))))
+    return np.asarray((descending[:count] - descending[count]).sum(0) / max(count, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What is known of a layer's sums, by channel.
+
+    `bounds` are proven. `points` `(points, channels)` stand for the sums that data gives, with
+    probabilities `weights`; they are densest in the tails, and reach past all that were seen.
+    """
+
+    activation: Activation
+    bounds: Interval
+    points: Array | None = None
+    weights: Array | None = None
+
+    @classmethod
+    def observed(cls, activation: Activation, bounds: Interval, sums: Array) -> Profile:
+        ordered = np.sort(np.ascontiguousarray(sums.T)).T
+        count = len(ordered)
+        edges = np.unique(np.geomspace(1, count // 2 + 1, _RANKS).astype(int)) - 1
+        ranks = (edges[:-1] + edges[1:] - 1) // 2
+        top = ordered[-1] + _BEYOND[:, None] * tail_length(ordered[::-1])
+        bottom = ordered[0] - _BEYOND[:, None] * tail_length(-ordered[: count // 2 + 1])
+        points = np.concatenate([bottom[::-1], ordered[ranks], ordered[-1 - ranks][::-1], top])
+        half = np.concatenate([np.exp(-_BEYOND[::-1]), np.diff(edges)]) / count
+        return cls(activation, bounds, points.clip(*bounds), np.concatenate([half, half[::-1]]))
+
+    def choose(self, step: Callable[[Array], Array]) -> tuple[Interval, Array]:
+        """The range at which clipping and rounding together do least harm, and its open ends.
+
+        `step` gives the distance between levels near a fraction of the range, as such a fraction.
+        """
+        least, most = map(self.activation, self.bounds)
+        if self.points is None or self.weights is None:
+            return Interval(least, most), np.zeros((2, len(least)), bool)
+        values, weights = self.activation(self.points), self.weights
+
+        def harm(low: Array, high: Array) -> Array:
+            clipped = values.clip(low, high)
+            span = high - low
+            rounding = span * step((clipped - low) / np.where(span > 0, span, 1))
+            inside = (values > low) & (values < high)
+            return np.asarray(
+                weights @ (_E("KAPPA", 4) * (values - clipped) ** 2 + inside * rounding**2 / 12)
+            )
+
+        def best(harms: list[Array], choices: Array) -> Array:
+            return np.take_along_axis(choices, np.argmin(harms, axis=0)[None], 0)[0]
+
+        lows, highs = np.split(values, 2)
+        high = best([harm(lows[0], high) for high in highs], highs)
+        low = best([harm(low, high) for low in lows], lows)
+
+        # A unit that never moved still gets a sliver of range, so that its moving is noticed.
+        scatter = np.sqrt(weights @ (self.points - weights @ self.points / weights.sum()) ** 2)
+        sliver = 0.01 * (self.activation(scatter) - self.activation(-scatter))
+        sliver = np.where(sliver + high - low > 0, sliver, np.minimum(most - least, 1e-3))
+        high = np.maximum(high, np.minimum(low + sliver, most))
+        low = np.minimum(low, np.maximum(high - sliver, least))
+        return Interval(low, high), np.stack([low - least, most - high]) > _OPEN * (high - low)
+
+
+def profile_layers(graph: LayerGraph, box: Box, data: Values | None) -> dict[str, Profile]:
+    """The profile of each layer but the maxima. Without data, and for inputs, bounds are all."""
+    bounds = bound_sums(graph, box) if data else bound_sums_tightly(graph, box)
+    profiles = {
+        layer.name: Profile(
+            layer.activation if isinstance(layer, Units) else IDENTITY,
+            bounds[layer.name].per_channel(layer.shape.channels),
+        )
+        for layer in graph.layers
+        if isinstance(layer, Input | Units)
+    }
+    outputs = {port.layer for port in graph.outputs}
+    for layer, sums, _ in graph.walk(data) if data else ():
+        if isinstance(layer, Units):
+            readers = graph.readers(layer.name)
+            if len(readers) == 1 and isinstance(readers[0], Max) and layer.name not in outputs:
+                sums = readers[0].pool(sums)  # only the winners matter
+            profiles[layer.name] = Profile.observed(
+                layer.activation,
+                profiles[layer.name].bounds,
+                sums.reshape(-1, layer.shape.channels),
+            )
+    return profiles

@@ -1,0 +1,78 @@
+"""From a model to a program."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from onespike.compiler.errors import InputError
+from onespike.compiler.importer import check_import, import_model
+from onespike.compiler.loihi.cost import check_fit
+from onespike.compiler.loihi.planning import PERIODS
+from onespike.compiler.source import Source
+from onespike.runtime.evidence import gather
+from onespike.runtime.examiner import Examiner
+from onespike.runtime.files import PathLike
+from onespike.runtime.program import Program
+from onespike.runtime.samples import take, with_features
+from onespike.runtime.search import Search
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_TOLERANCE = 0.05
+_CHECKED = 16  # samples on which the import must reproduce onnxruntime
+
+
+def compile(
+    model: PathLike | ModelProto,
+    calibration: Any = None,
+    *,
+    input_range: Any = None,
+    target: str = "loihi",
+    tolerance: float | None = None,
+    absolute_tolerance: float | None = None,
+    period: int | None = None,
+    output: str | None = None,
+) -> Program:
+    """Compile an ONNX model to neurons that each fire once.
+
+    Give `calibration` samples, an `input_range` of `(low, high)`, or both. The result is the
+    cheapest program whose error is within `tolerance` (0.05), where an RMS difference below
+    `absolute_tolerance` always passes; or, with `period`, the best one of so many steps a sample.
+    `output` names the one tensor to compute.
+    """
+    _check_options(target, tolerance, absolute_tolerance, period)
+    source = Source.read(model, output)
+    graph = import_model(source)
+    graph = replace(graph, inputs=with_features(graph.inputs, calibration))
+    evidence = gather(graph, calibration, input_range)
+    check_import(source, graph, take(evidence.judged, slice(_CHECKED)))
+
+    examiner = Examiner(source, graph, evidence, tolerance or _TOLERANCE, absolute_tolerance or 0)
+    search = Search(graph, examiner)
+    if period is None:
+        program = search.within(tolerance or _TOLERANCE)
+    else:
+        program = search.at_period(int(period), tolerance)
+    check_fit(program.circuit.graph)
+    return program
+
+
+def _check_options(
+    target: str, tolerance: float | None, absolute_tolerance: float | None, period: int | None
+) -> None:
+    if target not in ("loihi", "ideal"):
+        raise InputError(f'there is no target {target!r}; choose "loihi" or "ideal"')
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
+        raise InputError(f"tolerance is {tolerance!r}; give a number above 0, such as 0.05")
+    absolute = absolute_tolerance
+    if absolute is not None and not (isinstance(absolute, Real) and 0 <= absolute < math.inf):
+        raise InputError(f"absolute_tolerance is {absolute!r}; give a number, 0 or more")
+    if period is not None and period not in PERIODS:
+        raise InputError(
+            f"period is {period!r}, but the chip resets its neurons at a power of two; "
+            f"choose one of {', '.join(map(str, PERIODS))}"
+        )

@@ -1,0 +1,153 @@
+"""What the compiler knows of a model's inputs: their box, and samples to fit and to judge on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onespike.compiler.bounds import Interval
+from onespike.compiler.errors import InputError
+from onespike.compiler.layers import LayerGraph, Values
+from onespike.compiler.maps import Array, Shape, per_unit
+from onespike.compiler.ports import InputPort
+from onespike.compiler.ranges import tail_length
+from onespike.runtime.samples import Samples, as_samples, count, take
+
+ENOUGH = 200  # calibration samples; with fewer, error cannot be measured apart from the fit
+
+_MOST = 6000  # samples that are used; the others would change little
+_WORK = 3e10  # multiply-adds, and
+_VALUES = 2e7  # values of one layer, that a pass over the fitted samples may take
+_HEADROOM = 3  # tail lengths beyond the inputs that were seen
+_SOME = 8  # real samples whose spread tells something
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`box` and `fitted` are by input layer; `judged` is laid out as the model's inputs.
+
+    The samples are `real` calibration data or, where there is too little, points of the box.
+    Those come in kinds, and `kinds` holds the rows of `judged` that each one's spread is taken on.
+    """
+
+    box: Mapping[str, Interval]
+    fitted: Values
+    judged: Samples
+    kinds: tuple[slice, ...]
+    real: bool
+
+
+def layer_values(graph: LayerGraph, samples: Samples) -> dict[str, Array]:
+    return {port.layer: port.units(samples[port.name]) for port in graph.inputs}
+
+
+def gather(graph: LayerGraph, calibration: Any, input_range: Any) -> Evidence:
+    if calibration is None and input_range is None:
+        raise InputError(
+            "compiling needs to know the inputs: give calibration= (--calibration), best a few "
+            "hundred typical samples or more, or input_range=(low, high) (--input-range LO HI)"
+        )
+    rng = np.random.default_rng(0)
+    data = None if calibration is None else as_samples(graph.inputs, calibration)
+    affordable = _affordable(graph)
+    rows = rng.permutation(count(data) if data else 0)[: min(_MOST, max(3 * affordable, ENOUGH))]
+    data = data and take(data, rows)
+
+    box = {}
+    for port in graph.inputs:
+        shape, seen = graph[port.layer].shape, port.units(data[port.name]) if data else None
+        if input_range is not None:
+            box[port.layer] = _given_range(port, shape, input_range)
+            if seen is not None:
+                _check_inside(port, box[port.layer], seen, rows)
+        elif seen is not None:
+            box[port.layer] = _seen_range(shape, seen)
+
+    if data and len(rows) >= ENOUGH:
+        held = len(rows) // 3
+        fitted = layer_values(graph, take(data, slice(held, held + affordable)))
+        return Evidence(box, fitted, take(data, slice(held)), (slice(held),), real=True)
+
+    each = min(400, affordable)
+    judged = {}
+    for port in graph.inputs:
+        points = np.empty((3 * each, len(port.order)), np.float32)
+        points[:, port.order] = _points(box[port.layer], each, rng)
+        points = points.reshape(-1, *port.shape)
+        judged[port.name] = np.concatenate([points, data[port.name]]) if data else points
+    kinds = [slice(0, 3 * each)] + [slice(3 * each, None)] * (len(rows) >= _SOME)
+    fitted = {name: _points(interval, each, rng) for name, interval in box.items()}
+    return Evidence(box, fitted, judged, tuple(kinds), real=False)
+
+
+def _affordable(graph: LayerGraph) -> int:
+    widest = max(layer.shape.size for layer in graph.layers)
+    return max(32, int(min(_WORK / (graph.multiply_adds + 1), _VALUES / widest)))
+
+
+def _points(box: Interval, each: int, rng: np.random.Generator) -> Array:
+    """Uniform, sparse and corner points, `each` of each."""
+    uniform, sparse, corner = rng.random((3, each, len(box.low)))
+    sparse *= rng.random(sparse.shape) < rng.uniform(0.05, 0.5, (each, 1))
+    fractions = np.concatenate([uniform, sparse, corner < rng.random((each, 1))])
+    return np.asarray(box.low + (box.high - box.low) * fractions, np.float32)
+
+
+def _seen_range(shape: Shape, seen: Array) -> Interval:
+    ordered = np.sort(seen.reshape(-1, shape.channels).T).T.astype(float)
+    low = ordered[0] - _HEADROOM * tail_length(-ordered)
+    high = ordered[-1] + _HEADROOM * tail_length(ordered[::-1])
+    if shape.positions == 1 and shape.channels >= 64:
+        # An image may come as a flat row. Its rim is nearly always dark, but need not stay so.
+        dark, bright = ordered[0].min(), ordered[-1].max()
+        background = (ordered[len(ordered) // 2] == dark).mean()
+        if background > 0.25 and np.quantile(ordered[-1], 0.9) > dark + 0.9 * (bright - dark):
+            shares = ordered[len(ordered) // 2] == dark if len(ordered) >= ENOUGH else True
+            low, high = (
+                np.where(shares, dark, low.clip(dark)),
+                np.where(shares, bright, high.clip(max=bright)),
+            )
+    return Interval(per_unit(low, shape.size), per_unit(high, shape.size))
+
+
+def _given_range(port: InputPort, shape: Shape, given: Any) -> Interval:
+    where = f'input_range for input "{port.name}"'
+    try:
+        pair = given[port.name] if isinstance(given, Mapping) else given
+        low, high = (_spread_over(port, shape, np.asarray(end, float)) for end in pair)
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{where} must be a pair (low, high), each a number, one number for each of the "
+            f"{shape.channels} channels, or an array of {port.shape}; with several inputs, "
+            "a dict may hold a pair for each name"
+        ) from None
+    if not (np.maximum(abs(low), abs(high)) <= np.finfo(np.float32).max).all():
+        raise InputError(f"{where} is not finite; give the least and the greatest value expected")
+    if (low > high).any():
+        raise InputError(f"{where} has its low end above its high end; give (low, high)")
+    hull = Interval(low, high).per_channel(shape.channels)
+    return Interval(*(per_unit(end, shape.size) for end in hull))
+
+
+def _spread_over(port: InputPort, shape: Shape, end: Array) -> Array:
+    """One end of a range for each of the layer's units."""
+    if end.size == len(port.order):
+        return end.ravel()[port.order]
+    if end.shape == (shape.channels,):
+        return per_unit(end, shape.size)
+    return np.broadcast_to(end, (1, *port.shape)).ravel()[port.order]
+
+
+def _check_inside(port: InputPort, box: Interval, seen: Array, rows: Array) -> None:
+    slack = 1e-3 * (box.high - box.low) + 1e-6 * abs(box.high)
+    outside = np.argwhere((seen < box.low - slack) | (seen > box.high + slack))
+    if len(outside):
+        row, unit = min(outside.tolist(), key=lambda place: rows[place[0]])
+        raise InputError(
+            f'calibration sample {rows[row]} of input "{port.name}" holds {seen[row, unit]:g}, '
+            f"outside the input_range {box.low[unit]:g} to {box.high[unit]:g}; scale the samples "
+            "as the model expects, or widen the range"
+        )

@@ -1,0 +1,251 @@
+"""A compiled program, and running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from onespike.compiler.circuit import Circuit
+from onespike.compiler.errors import InputError, SaturationError
+from onespike.compiler.layers import Values
+from onespike.compiler.loihi.code import GridCode
+from onespike.compiler.maps import Array
+from onespike.compiler.source import Source
+from onespike.runtime.accuracy import Accuracy, Scores, Tally
+from onespike.runtime.files import PathLike
+from onespike.runtime.progress import Progress
+from onespike.runtime.samples import Samples, as_samples, count, take
+from onespike.runtime.saturation import Clipping
+from onespike.runtime.spread import chunks, spread
+from onespike.runtime.stats import Stats
+
+R = TypeVar("R")
+
+
+class Chunk(NamedTuple):
+    """Some samples of a call, from its sample `first` on, with all their firing times."""
+
+    first: int
+    samples: Samples
+    inputs: Values
+    times: Array
+
+
+class Suspects(NamedTuple):
+    """The samples of a chunk that clip more than usual: their errors, and the worst of them."""
+
+    tally: Tally
+    error: float
+    sample: int
+    layer: str
+    clipped: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A network of single spikes, with the source model that it stands for.
+
+    `usual_clipping` holds, by layer, how many neurons ordinary data leaves at an open end of
+    their range. A program that approximates a function has no `source`.
+    """
+
+    circuit: Circuit
+    source: Source | None
+    accuracy: Accuracy
+    usual_clipping: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def target(self) -> str:
+        on_grid = isinstance(next(iter(self.circuit.codes.values())), GridCode)
+        return "loihi" if on_grid else "ideal"
+
+    @cached_property
+    def stats(self) -> Stats:
+        return Stats.of(self.circuit.graph)
+
+    def run(
+        self,
+        x: Any,
+        backend: str = "cpu",
+        *,
+        seed: int | None = None,
+        saturate: bool = False,
+        executor: Executor | None = None,
+        lava_python: PathLike | None = None,
+    ) -> Any:
+        """The outputs for samples `x`, decoded from spikes; a dict by name if there are several.
+
+        Raises `SaturationError` if samples outside the compiled ranges put the error clearly past
+        the pass mark, unless `saturate` accepts their clipped results.
+        """
+        samples = as_samples(self.circuit.inputs, x)
+        read = Program._outputs if saturate else Program._checked_outputs
+        results: dict[str, Array] = {}
+        suspects, done = [], 0
+        for outputs, found in self.simulate(samples, read, backend, seed, executor, lava_python):
+            done = _fill(results, outputs, done, count(samples))
+            if found:
+                suspects.append(found)
+        if suspects:
+            self._judge(suspects, done)
+        return results if len(results) > 1 else next(iter(results.values()))
+
+    def trace(
+        self,
+        x: Any,
+        backend: str = "cpu",
+        *,
+        seed: int | None = None,
+        executor: Executor | None = None,
+        lava_python: PathLike | None = None,
+    ) -> dict[str, Array]:
+        """Each population's firing times, `(samples, neurons)`, on each sample's own clock."""
+        samples = as_samples(self.circuit.inputs, x)
+        results: dict[str, Array] = {}
+        done = 0
+        for times in self.simulate(samples, Program._times, backend, seed, executor, lava_python):
+            done = _fill(results, times, done, count(samples))
+        return results
+
+    def save(self, path: PathLike) -> None:
+        """Write the program, with its source model, to a `.spk` file."""
+        from onespike.runtime.storage import save
+
+        save(self, path)
+
+    def encode(self, x: Any) -> dict[str, Array]:
+        """The input populations' firing times for samples `x`."""
+        samples = as_samples(self.circuit.inputs, x)
+        return self._spikes(self._inputs(take(samples, slice(None))))
+
+    def decode(self, times: Array, layer: str) -> Array:
+        """A layer's values, from all firing times `(samples, neurons)`."""
+        return self.circuit.codes[layer].decode(times[:, self.circuit.graph.columns[layer]])
+
+    def scores(self, times: Array) -> Scores:
+        """The floats on which error is measured, from all firing times."""
+        return {p.name: p.scores(self.decode(times, p.layer)) for p in self.circuit.outputs}
+
+    def simulate(
+        self,
+        samples: Samples,
+        read: Callable[[Program, Chunk], R],
+        backend: str = "cpu",
+        seed: int | None = None,
+        executor: Executor | None = None,
+        lava_python: PathLike | None = None,
+    ) -> Iterator[R]:
+        """What `read` makes of each chunk of the samples, in order. An executor pickles `read`."""
+        total, graph = count(samples), self.circuit.graph
+        if backend == "lava" and self.target == "loihi":
+            from onespike.backends import lava
+
+            everything = take(samples, slice(None))
+            inputs = self._inputs(everything)
+            recording = lava.run(graph, self._spikes(inputs), python=lava_python)
+            yield read(self, Chunk(0, everything, inputs, recording.times(graph)))
+        elif backend == "cpu":
+            if seed is None and self.target == "ideal":
+                seed = int(np.random.default_rng().integers(2**62))
+            jobs = ((rows.start, take(samples, rows)) for rows in chunks(total, graph.neurons))
+            results = spread(partial(self._on_cpu, read, seed), jobs, executor)
+            with Progress("Simulating", total) as advance:
+                for result, rows in zip(results, chunks(total, graph.neurons), strict=True):
+                    advance(rows.stop - rows.start)
+                    yield result
+        else:
+            choices = '"cpu" or "lava"' if self.target == "loihi" else '"cpu"'
+            raise InputError(f"a program for {self.target} runs on {choices}, not {backend!r}")
+
+    @cached_property
+    def simulator(self) -> Any:
+        if self.target == "loihi":
+            from onespike.backends import cpu
+
+            return cpu.Simulator(self.circuit.graph)
+        from onespike.backends import formal
+
+        return formal.Simulator(self.circuit.graph)
+
+    @cached_property
+    def clipping(self) -> Clipping:
+        return Clipping(self.circuit)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _inputs(self, samples: Samples) -> Values:
+        return {port.layer: port.units(samples[port.name]) for port in self.circuit.inputs}
+
+    def _spikes(self, inputs: Values) -> dict[str, Array]:
+        return {name: self.circuit.codes[name].encode(values) for name, values in inputs.items()}
+
+    def _on_cpu(
+        self, read: Callable[[Program, Chunk], R], seed: int | None, job: tuple[int, Samples]
+    ) -> R:
+        first, samples = job
+        inputs = self._inputs(samples)
+        noise = {"seed": seed} if self.target == "ideal" else {}
+        times = self.simulator.run(self._spikes(inputs), first_sample=first, **noise)
+        return read(self, Chunk(first, samples, inputs, times))
+
+    def _times(self, chunk: Chunk) -> dict[str, Array]:
+        return {name: chunk.times[:, at] for name, at in self.circuit.graph.columns.items()}
+
+    def _outputs(self, chunk: Chunk) -> tuple[dict[str, Array], Suspects | None]:
+        ports = self.circuit.outputs
+        return {p.name: p.tensor(self.decode(chunk.times, p.layer)) for p in ports}, None
+
+    def _checked_outputs(self, chunk: Chunk) -> tuple[dict[str, Array], Suspects | None]:
+        return self._outputs(chunk)[0], self._suspects(chunk)
+
+    def _suspects(self, chunk: Chunk) -> Suspects | None:
+        """The source model only judges the samples that clip; results never come from it."""
+        layers = self.clipping.layers
+        counts = self.clipping.count(chunk.inputs, chunk.times)
+        unusual = counts > [self.usual_clipping.get(layer, 0) for layer in layers]
+        rows = np.flatnonzero(unusual.any(1))
+        if not len(rows):
+            return None
+        if self.source is None:
+            where = f'sample {chunk.first + rows[0]}, layer "{layers[unusual[rows[0]].argmax()]}"'
+            raise SaturationError(f"{where}: outside the program's range; {_OR_ACCEPT}")
+        got, want = self.scores(chunk.times[rows]), self.source.scores(take(chunk.samples, rows))
+        errors = self.accuracy.squared_errors(got, want).max(1)
+        row = rows[errors.argmax()]
+        layer = unusual[row].argmax()
+        tally = self.accuracy.tally(got, want)
+        return Suspects(tally, errors.max(), chunk.first + row, layers[layer], counts[row, layer])
+
+    def _judge(self, suspects: list[Suspects], samples: int) -> None:
+        tally = sum((found.tally for found in suspects[1:]), suspects[0].tally)
+        if self.accuracy.lower_bound(tally, among=samples) <= self.accuracy.mark:
+            return
+        worst = max(suspects, key=lambda found: found.error)
+        raise SaturationError(
+            f"{tally.samples} of {samples} samples lie outside the ranges that the program was "
+            f"compiled for, and put the error at {tally.error * (tally.samples / samples) ** 0.5:.3g} "
+            f"or more, past the pass mark of {self.accuracy.mark:.3g}. The worst is sample "
+            f'{worst.sample}, with {worst.clipped} values clipped in layer "{worst.layer}". Scale '
+            f"the inputs as the calibration data was, or compile with such samples; {_OR_ACCEPT}"
+        )
+
+
+_OR_ACCEPT = "saturate=True (--saturate) accepts clipped results"
+
+
+def _fill(whole: dict[str, Array], part: Mapping[str, Array], start: int, total: int) -> int:
+    """Put a chunk's rows in their place, and tell where the next chunk's begin."""
+    for name, rows in part.items():
+        if len(rows) == total:
+            whole[name] = rows
+            continue
+        if name not in whole:
+            whole[name] = np.empty((total, *rows.shape[1:]), rows.dtype)
+        whole[name][start : start + len(rows)] = rows
+    return start + len(rows)

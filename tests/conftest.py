@@ -1,0 +1,33 @@
+from typing import NamedTuple
+
+import networks
+import numpy as np
+import onnx
+import pytest
+
+import onespike
+
+
+class Case(NamedTuple):
+    """A model, its program, and samples that the compiler has not seen."""
+
+    model: onnx.ModelProto
+    program: object
+    x: np.ndarray
+
+
+def compiled(model, **options):
+    program = onespike.compile(model, calibration=networks.uniform(model, 600), **options)
+    return Case(model, program, networks.uniform(model, 200, seed=1))
+
+
+@pytest.fixture(scope="session")
+def dense():
+    """A 6-12-3 sigmoid network at period 16."""
+    return compiled(networks.mlp(), period=16)
+
+
+@pytest.fixture(scope="session")
+def residual():
+    """Convolutions, a skip and a max pool, at period 16."""
+    return compiled(networks.resnet(), period=16)
