@@ -1,0 +1,117 @@
+"""A recording: the spikes of one run in Lava, and what they were made from."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from onespike.compiler.errors import InputError, MisfireError
+from onespike.compiler.loihi.chip import Lif
+from onespike.compiler.maps import Array
+from onespike.compiler.spiking import Population, SpikingGraph
+
+VERSION = 1
+DEVICES = {"cpu": "Lava's CPU models", "loihi2": "Loihi 2"}
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """`spikes` holds a `(step, neuron)` row for each spike of each recorded population.
+
+    Steps count as if one copy of the network had taken all `samples`, one each period, with no
+    latency to or from the host. `network` and `inputs` are the digests of what was deployed.
+    """
+
+    device: str
+    network: str
+    inputs: str
+    samples: int
+    spikes: Mapping[str, Array]
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Recording:
+        """Read the contents of a recording.npz. Raises ValueError for what is not one."""
+        if "header" not in arrays or arrays["header"].shape or arrays["header"].dtype.kind != "U":
+            raise ValueError("it has no header")
+        header = json.loads(str(arrays["header"]))
+        if not isinstance(header, dict) or header.get("format") != "onespike recording":
+            raise ValueError("its header is not a recording's")
+        if header.get("version") != VERSION:
+            raise InputError(
+                f"the recording has format version {header.get('version')!r:.20}, and this "
+                f"onespike reads version {VERSION}; upgrade onespike"
+            )
+        kinds = {"device": str, "network": str, "inputs": str, "samples": int, "populations": list}
+        if wrong := [key for key, kind in kinds.items() if type(header.get(key)) is not kind]:
+            raise ValueError(f'its header lacks a proper "{wrong[0]}"')
+        if header["device"] not in DEVICES:
+            raise ValueError("it names no known device")
+        names = header["populations"]
+        spikes = {str(name): arrays.get(f"spikes{k}", np.empty(0)) for k, name in enumerate(names)}
+        if not names or list(spikes) != names:
+            raise ValueError("its populations are not a list of distinct names")
+        for k, rows in enumerate(spikes.values()):
+            if rows.shape[1:] != (2,) or rows.dtype.kind != "i":
+                raise ValueError(f'"spikes{k}" is missing, or is not rows of a step and a neuron')
+        return cls(header["device"], header["network"], header["inputs"], header["samples"], spikes)
+
+    def fired(self, graph: SpikingGraph, name: str, first_sample: int = 0) -> Array:
+        """A population's firing steps `(samples, neurons)`, each on its sample's own clock."""
+        population, (steps, neurons) = graph[name], self.spikes[name].T
+        assert population.window
+        samples = (steps - frame(population)) // int(graph.period)
+        slots = samples.astype(np.int64) * population.size + neurons
+        counts = np.bincount(slots, minlength=self.samples * population.size)
+        times = np.zeros(len(counts), np.int16)
+        times[slots] = steps - samples * int(graph.period)
+        first, last = population.window
+        for slot in np.flatnonzero((counts != 1) | (times < first) | (times > last))[:1]:
+            sample, neuron = divmod(int(slot), population.size)
+            what = f"at step {times[slot]}" if counts[slot] == 1 else f"{counts[slot]} times"
+            raise MisfireError(
+                f'on {DEVICES[self.device]}, neuron {neuron} of "{name}" fired {what} for sample '
+                f"{first_sample + sample}, not once in steps {first} to {last}; "
+                "`onespike verify` finds the first spike that differs from the CPU's"
+            )
+        return times.reshape(self.samples, population.size)
+
+    def times(self, graph: SpikingGraph, first_sample: int = 0) -> Array:
+        """The firing steps of all populations, as the CPU backend lays them out."""
+        return np.hstack([self.fired(graph, p.name, first_sample) for p in graph.populations])
+
+
+def frame(population: Population) -> int:
+    """The first of the period's steps in which a spike belongs to the first sample."""
+    neuron = population.neuron
+    if not isinstance(neuron, Lif) or not neuron.reset_interval or not population.window:
+        return 1
+    opens = int(population.window.first)
+    return opens - (opens - int(neuron.reset_offset)) % int(neuron.reset_interval)
+
+
+def digest(value: SpikingGraph | Mapping[str, Array]) -> str:
+    """A fingerprint of a chip's graph or of input spikes, the same on every machine."""
+    hashed = hashlib.sha256()
+    for piece in _pieces(value):
+        hashed.update(len(piece).to_bytes(8, "little") + piece)
+    return hashed.hexdigest()
+
+
+def _pieces(value: Any) -> Iterator[bytes]:
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Mapping):
+        value = sorted(value.items())
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from _pieces(item)
+    elif value is None or isinstance(value, str):
+        yield json.dumps(value).encode()
+    else:
+        yield repr(np.shape(value)).encode()
+        yield np.asarray(value, "<i4").tobytes()

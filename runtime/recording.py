@@ -1,0 +1,223 @@
+"""Compare Lava's spikes, from a run here or a recording made elsewhere, with the CPU's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from onespike.backends import lava
+from onespike.backends.lava.emit import check_target
+from onespike.backends.lava.recording import DEVICES, Recording, digest, frame
+from onespike.compiler.errors import InputError
+from onespike.compiler.maps import Array
+from onespike.compiler.spiking import Population
+from onespike.runtime.batches import Advance, in_batches
+from onespike.runtime.files import PathLike, read_arrays, reading
+from onespike.runtime.program import Chunk, Program
+from onespike.runtime.samples import Samples, as_samples, count
+
+Kind = Literal["early", "late", "missing", "extra", "shift"]
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A spike that differs. Steps are on the sample's own clock, as in `Program.trace`.
+
+    `expected` is the CPU's step and `observed` is Lava's, or None for a missing spike. In a
+    "shift", this and all later spikes of the population are off by the same number of steps.
+    """
+
+    kind: Kind
+    population: str
+    neuron: int
+    sample: int
+    expected: int
+    observed: int | None
+
+    @property
+    def step(self) -> int:
+        """The first step at which the two differ."""
+        if self.observed is None:
+            return self.expected
+        return self.observed if self.kind == "extra" else min(self.expected, self.observed)
+
+    def __str__(self) -> str:
+        where = f'population "{self.population}", neuron {self.neuron}, sample {self.sample}'
+        if self.observed is None:
+            return f"{where}: missing spike, due at step {self.expected}"
+        steps = f"at step {self.observed}, due at step {self.expected}"
+        if self.kind == "shift":
+            shift = self.observed - self.expected
+            return f"{where}: constant shift of {shift:+} from here on, first {steps}"
+        return f"{where}: {self.kind} spike {steps}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of `spikes` neurons and samples, `mismatches` differ; `first` is the earliest in time."""
+
+    device: str
+    samples: int
+    populations: tuple[str, ...]
+    spikes: int
+    mismatches: int
+    first: Mismatch | None
+
+    @property
+    def device_name(self) -> str:
+        return DEVICES[self.device]
+
+
+def read_recording(path: PathLike) -> Recording:
+    with reading(path, "a recording"):
+        return Recording.from_arrays(read_arrays(path, "a recording"))
+
+
+def compare(
+    program: Program,
+    x: Any,
+    recording: Recording | PathLike | None = None,
+    *,
+    executor: Executor | None = None,
+    lava_python: PathLike | None = None,
+) -> Comparison:
+    """Compare the CPU's spikes for `x` with a `recording` or, without one, with a run in Lava."""
+    graph = program.circuit.graph
+    check_target(graph)
+    samples = as_samples(program.circuit.inputs, x)
+    if recording is not None:
+        if not isinstance(recording, Recording):
+            recording = read_recording(recording)
+        _check_origin(program, samples, recording)
+        return _compare(program, samples, recording, executor)
+    work = partial(_run_and_compare, program, lava_python)
+    parts = list(in_batches(work, samples, graph.neurons, executor))
+    return replace(
+        parts[0],
+        samples=count(samples),
+        spikes=sum(part.spikes for part in parts),
+        mismatches=sum(part.mismatches for part in parts),
+        first=next((part.first for part in parts if part.first), None),
+    )
+
+
+def _run_and_compare(
+    program: Program, python: PathLike | None, progress: Advance, job: tuple[int, Samples]
+) -> Comparison:
+    start, samples = job
+    given = program.encode(samples)
+    recording = lava.run(program.circuit.graph, given, python=python, progress=progress)
+    found = _compare(program, samples, recording)
+    first = found.first and replace(found.first, sample=start + found.first.sample)
+    return replace(found, first=first)
+
+
+def _check_origin(program: Program, samples: Samples, recording: Recording) -> None:
+    graph = program.circuit.graph
+    if recording.network != digest(graph):
+        raise InputError(
+            "the recording was made from another program; verify the .spk file that was deployed"
+        )
+    if recording.samples != count(samples) or recording.inputs != digest(program.encode(samples)):
+        raise InputError(
+            f"the recording was made from other inputs ({recording.samples} samples) than these "
+            f"{count(samples)}; give the samples that were deployed, in the same order"
+        )
+    outputs = {port.layer for port in program.circuit.outputs}
+    if not outputs <= recording.spikes.keys() <= graph.columns.keys():
+        raise InputError("the recording is damaged: it lacks the program's outputs; run it again")
+    for name, rows in recording.spikes.items():
+        if ((rows < [-(2**31), 0]) | (rows >= [2**31, graph[name].size])).any():
+            raise InputError(
+                f'the recording is damaged: "{name}" has no such neurons or steps; run it again'
+            )
+
+
+def _compare(
+    program: Program, samples: Samples, recording: Recording, executor: Executor | None = None
+) -> Comparison:
+    graph, period = program.circuit.graph, int(program.circuit.graph.period)
+    names = tuple(name for name in graph.columns if name in recording.spikes)
+    chunks = list(program.simulate(samples, partial(_times, names), executor=executor))
+    mismatches, firsts = 0, []
+    for name in names:
+        expected = np.concatenate([chunk[name] for chunk in chunks])
+        difference = _Difference(graph[name], period, expected, recording.spikes[name])
+        if differing := difference.count():
+            mismatches += differing
+            firsts.append(difference.first())
+    # A fault shows in its own population before any that it upsets.
+    first = min(firsts, key=lambda found: found.sample * period + found.step, default=None)
+    spikes = recording.samples * sum(graph[name].size for name in names)
+    return Comparison(recording.device, recording.samples, names, spikes, mismatches, first)
+
+
+def _times(names: Collection[str], program: Program, chunk: Chunk) -> dict[str, Array]:
+    return {name: chunk.times[:, program.circuit.graph.columns[name]].copy() for name in names}
+
+
+class _Difference:
+    """Two sets of one population's spikes, each spike as the number `step * size + neuron`."""
+
+    def __init__(self, population: Population, period: int, times: Array, rows: Array) -> None:
+        self.population, self.period, self.times = population, period, times
+        self.size = size = population.size
+        steps = times + period * np.arange(len(times), dtype=np.int64)[:, None]
+        self.expected = np.sort(steps * size + np.arange(size), axis=None)
+        self.observed = np.sort(rows[:, 0].astype(np.int64) * size + rows[:, 1])
+        repeated = np.diff(self.observed, prepend=self.observed[:1] - 1) == 0
+        self.absent = self.expected[~np.isin(self.expected, self.observed)]
+        self.surplus = self.observed[~np.isin(self.observed, self.expected) | repeated]
+
+    def samples(self, spikes: Array) -> Array:
+        turns = (spikes // self.size - frame(self.population)) // self.period
+        return np.asarray(np.clip(turns, 0, len(self.times) - 1))
+
+    def count(self) -> int:
+        spikes = np.concatenate([self.absent, self.surplus])
+        return len(np.unique(self.samples(spikes) * self.size + spikes % self.size))
+
+    def first(self) -> Mismatch:
+        spike = np.concatenate([self.absent[:1], self.surplus[:1]]).min()
+        sample, neuron = int(self.samples(spike)), int(spike % self.size)
+        expected = int(self.times[sample, neuron])
+        due = (sample * self.period + expected) * self.size + neuron
+
+        def found(kind: Kind, observed: int | None) -> Mismatch:
+            return Mismatch(kind, self.population.name, neuron, sample, expected, observed)
+
+        absent, surplus = (s[s % self.size == neuron] for s in (self.absent, self.surplus))
+        if due not in absent:
+            return found("extra", expected + int(spike - due) // self.size)
+        if shift := self._shift(due):
+            return found("shift", expected + shift)
+        # A late spike may fall among the next sample's, but then that one has its own as well.
+        own = self.samples(surplus) == sample
+        if sample + 1 not in self.samples(absent):
+            own |= surplus < due + self.period * self.size
+        if not own.any():
+            return found("missing", None)
+        observed = expected + int(surplus[own][0] - due) // self.size
+        return found("early" if observed < expected else "late", observed)
+
+    def _shift(self, due: int) -> int:
+        """The steps by which all spikes from `due` on are moved, if they are; else 0."""
+        later = self.expected[self.expected >= due]
+        # The recording ends with the last sample, so later spikes are not in it.
+        end = (frame(self.population) + len(self.times) * self.period) * self.size
+        neuron = later[len(later) // 2] % self.size
+        own = self.observed[self.observed % self.size == neuron] - later[len(later) // 2]
+        for move in own[np.argsort(np.abs(own))[:2]]:
+            moved = later[later + move < end] + move
+            seen = self.observed[(self.observed >= due + move) & (self.observed < end)]
+            seen = seen[seen <= later[-1] + move]
+            cut = max(due + move, frame(self.population) * self.size)
+            moved, seen = moved[moved >= cut], seen[seen >= cut]
+            if len(later) >= self.size and len(moved) > 1 and np.array_equal(moved, seen):
+                return int(move) // self.size
+        return 0
