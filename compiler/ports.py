@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,39 +10,121 @@ import numpy as np
 from onespike.compiler.maps import Array
 
 
+def _softmax(x: Array) -> Array:
+    powers = np.exp(x - x.max(1, keepdims=True))
+    return np.asarray(powers / powers.sum(1, keepdims=True))
+
+
+def _log_softmax(x: Array) -> Array:
+    x = x - x.max(1, keepdims=True)
+    return np.asarray(x - np.log(np.exp(x).sum(1, keepdims=True)))
+
+
+def _over(x: Array, norm: Array) -> Array:
+    return np.asarray(x / np.where(norm == 0, 1, norm)[:, None])
+
+
+# Each works along the middle one of three axes.
+_ALONG: dict[str, Callable[[Array], Array]] = {
+    "Softmax": _softmax,
+    "LogSoftmax": _log_softmax,
+    "L1 norm": lambda x: _over(x, abs(x).sum(1)),
+    "L2 norm": lambda x: _over(x, np.linalg.norm(x, axis=1)),
+    "MAX norm": lambda x: _over(x, x.max(1)),
+    "Exp": np.exp,
+    "Log": lambda x: np.log(np.maximum(x, np.finfo(x.dtype).tiny)),
+    "ZipMap": lambda x: x,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A step that the host computes after decoding, on groups of `width` elements `stride` apart.
+
+    "ArgMax" and "ArgMin" give the chosen element's label from `table`. With a `table` that runs
+    from the last element to the first, `stride` is negative and ties go to the last. "Gather"
+    gives the elements that `table` numbers.
+    """
+
+    operator: str
+    width: int = 1
+    stride: int = 1
+    table: Array | None = None
+
+    @property
+    def chooses(self) -> bool:
+        return self.operator in ("ArgMax", "ArgMin")
+
+    def __call__(self, rows: Array) -> Array:
+        if self.operator == "Gather":
+            return np.asarray(rows[:, self.table])
+        groups = rows.reshape(-1, self.width, abs(self.stride))
+        if self.table is None:
+            groups = _ALONG[self.operator](groups)
+        else:
+            groups = groups[:, :: np.sign(self.stride)]
+            groups = self.table[groups.argmax(1) if self.operator == "ArgMax" else groups.argmin(1)]
+        return groups.reshape(len(rows), rows.shape[1] // (self.width if self.chooses else 1))
+
+
 @dataclass(frozen=True, eq=False)
 class InputPort:
-    """The model's input `name`. Unit `i` of the layer of that name is a sample's `order[i]`."""
+    """The model's input `name`. Unit `i` of its layer is a sample's element `order[i]`."""
 
     name: str
     shape: tuple[int, ...]  # of one sample
     order: Array
+    features: tuple[str, ...] = ()  # the calibration table's column names, if it had any
+
+    @property
+    def layer(self) -> str:
+        """The port's own name, unless that is the clock's."""
+        return "clock input" if self.name == "clock" else self.name
 
     def units(self, x: Array) -> Array:
         """The layer's values for samples of `(samples, *shape)`."""
-        return x.reshape(len(x), -1).take(self.order, axis=1)
+        return x.reshape(len(x), len(self.order)).take(self.order, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class OutputPort:
     """The model's output `name`, read from the units of `layer`.
 
-    Element `i` of a sample is `scale[i] * unit[order[i]] + offset[i]`, and `heads` name what the
-    host then computes (Softmax, say).
+    Element `i` of a sample is `scale[i] * unit[order[i]] + offset[i]`; the host then computes the
+    `heads` in turn.
     """
 
     name: str
-    shape: tuple[int, ...]  # of one sample, before the heads
+    shape: tuple[int, ...]  # of one sample, after the heads
     layer: str
     order: Array
     scale: Array
     offset: Array
-    heads: tuple[str, ...] = ()
+    heads: tuple[Head, ...] = ()
+
+    @property
+    def chooses(self) -> bool:
+        """Whether `tensor` gives labels."""
+        return any(head.chooses for head in self.heads)
+
+    @property
+    def pooled(self) -> bool:
+        """Whether a head weighs the elements against each other, so that they share one scale."""
+        return any(head.width > 1 for head in self.heads)
 
     def scores(self, units: Array) -> Array:
         """The float rows on which error is measured: the output, short of any choice of label."""
-        return np.asarray(units.take(self.order, axis=1) * self.scale + self.offset)
+        return self._through(units, choosing=False)
 
     def tensor(self, units: Array) -> Array:
         """The output as the model gives it, `(samples, ...)`."""
-        return self.scores(units).reshape(len(units), *self.shape).astype(np.float32)
+        rows = self._through(units, choosing=True).reshape(len(units), *self.shape)
+        return rows if self.chooses else rows.astype(np.float32)
+
+    def _through(self, units: Array, choosing: bool) -> Array:
+        rows: Array = units.take(self.order, axis=1) * self.scale + self.offset
+        for head in self.heads:
+            if head.chooses and not choosing:
+                break
+            rows = head(rows)
+        return rows

@@ -1,0 +1,30 @@
+"""The largest model that is imported. Each limit is checked before the memory is taken."""
+
+from typing import NamedTuple
+
+from onespike.compiler.errors import ModelError
+
+
+class Exceeded(ModelError):
+    """The model is past a limit."""
+
+
+class Limit(NamedTuple):
+    most: int
+    what: str
+
+    def check(self, count: float) -> None:
+        if count > self.most:
+            raise Exceeded(
+                f"the model has more than {self.most:,} {self.what}, which is the limit; "
+                "use a smaller model, or keep a part of it with --output"
+            )
+
+
+BYTES = Limit(1 << 29, "bytes")
+NODES = Limit(20_000, "nodes")
+LAYERS = Limit(1_000, "layers")
+UNITS = Limit(10_000_000, "units")  # below 2**24, so that a float32 can number them
+SYNAPSES = Limit(4_000_000_000, "synapses")
+ELEMENTS = Limit(1 << 27, "elements in one tensor")
+CONSTANTS = Limit(1 << 28, "elements in computed constants")

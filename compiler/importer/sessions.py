@@ -1,0 +1,41 @@
+"""onnxruntime, with its failures as `ModelError`s."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import onnxruntime
+
+from onespike.compiler.errors import ModelError
+from onespike.compiler.maps import Array
+
+IR_VERSION = 10  # later ones add only number types, and onnxruntime lags behind onnx
+_FATAL = 4  # failures are raised, so nothing less needs logging
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        cause = re.sub(r"\[ONNXRuntimeError\] : \d+ : |\S+\.(cc|h):\d+ ", "", str(error))
+        raise ModelError(
+            f"onnxruntime cannot run it ({' '.join(cause.split())[:400]}); export the model again"
+        ) from None
+
+
+class Session:
+    def __init__(self, model: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL
+        options.intra_op_num_threads = 1  # callers spread samples over threads themselves
+        with _translated():
+            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def run(self, outputs: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
+        with _translated():
+            return list(self._session.run(outputs, feeds))
