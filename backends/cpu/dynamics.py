@@ -14,29 +14,24 @@ ONE = LOIHI.decay_one
 SHIFT = ONE.bit_length() - 1
 FORGETFUL = ONE - 1  # the `du` with which a current lasts one step
 
-inlined = register_jitable(forceinline=True)  # so that constant arguments prune the branches
+# Inlined, so that constant arguments prune the branches, and with no counting of references.
+inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 
 
 @inlined
-def decay(x: Any, rate: int) -> Any:
-    """`trunc(x * (4096 - rate) / 4096)`, provided that `x * rate` fits x's type."""
-    if rate == 0:
-        return x
-    if rate == ONE:
-        return x * 0
-    change = x * -rate
-    return x + (np.where(x < 0, change + (ONE - 1), change) >> SHIFT)
+def decay(x: Any, rate: int, gentle: bool) -> Any:
+    """`trunc(x * (4096 - rate) / 4096)` within 32 bits. It is `gentle` if `x * rate` fits them."""
+    if gentle:
+        whole, scaled = x, x * -rate
+    else:
+        whole, scaled = (x >> SHIFT) * (ONE - rate), (x & (ONE - 1)) * (ONE - rate)
+    return whole + (np.where(x < 0, scaled + (ONE - 1), scaled) >> SHIFT)
 
 
 @inlined
-def integrate(u: Any, v: Any, arriving: Any, bias: Any, du: int, dv: int) -> tuple[Any, Any]:
-    """The raw current and potential one step later, before any spike."""
-    u = decay(u, du + 1) + arriving * RAW
-    return u, decay(v, dv) + (u + bias)
-
-
-@inlined
-def fire(v: Any, vth: int) -> tuple[Any, Any]:
-    """Which neurons fire, and the potential that is left."""
-    fired = v > vth * RAW
-    return fired, np.where(fired, 0, v)
+def step(
+    u: Any, v: Any, fired: Any, current: Any, bias: Any, du: int, dv: int, gentle: bool = False
+) -> tuple[Any, Any]:
+    """The raw `u` and `v` one step later. The neurons that have just `fired` start from zero."""
+    u = current if du == FORGETFUL else current + decay(u, du + 1, gentle)
+    return u, np.where(fired, 0, decay(v, dv, gentle)) + (u + bias)

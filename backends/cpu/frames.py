@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.backends.cpu.dynamics import FORGETFUL, ONE, RAW, fire, integrate
+from onespike.backends.cpu.dynamics import FORGETFUL, ONE, RAW, step
 from onespike.compiler.errors import GraphError, MisfireError
 from onespike.compiler.loihi.chip import CLOCK, LOIHI, Lif, Pulse
 from onespike.compiler.maps import Array, LinearMap
@@ -26,6 +26,7 @@ class Feed(NamedTuple):
 
     columns: slice  # of the source
     synapses: LinearMap
+    scale: int  # the weights are this times a number of 8 bits
     shift: int
     phases: slice  # in which its spikes can arrive
 
@@ -63,52 +64,78 @@ class Frame:
         return _bias(self.lif)
 
     @cached_property
-    def extremes(self) -> tuple[float, float, float]:
-        """Bounds, for any input, on the size of a step's input, the current and the potential."""
-        inhibition, excitation, busy = np.zeros(1), np.zeros(1), np.zeros(self.period, bool)
-        for feed in self.feeds:
-            weights = feed.synapses.weights
-            inhibition = inhibition + _totals(feed.synapses, np.maximum(-weights, 0))
-            excitation = excitation + _totals(feed.synapses, np.maximum(weights, 0))
-            busy[feed.phases] = True
-        shared = busy[self.pulses, None]
-        most = np.maximum(excitation, (self.drive + shared * excitation).max(0, initial=0))
-        least = np.maximum(inhibition, (shared * inhibition - self.drive).max(0, initial=0))
-        arriving = max(most.max(), least.max() - 1)
+    def listens(self) -> int:
+        """The number of phases up to the last in which a feed can arrive."""
+        return max((feed.phases.stop for feed in self.feeds), default=0)
 
-        # Decay only shrinks a value, and a spike only resets a positive potential.
-        lasting = self.lif.du != FORGETFUL
-        if lasting:
-            most = excitation + self.drive.clip(0).sum(0)
-            least = inhibition - self.drive.clip(None, 0).sum(0)
-        kept = 1 - self.lif.dv / ONE
-        memory = (kept ** np.arange(self.period)).sum()
-        held = deepest = np.zeros(1)
-        for gap, pulse in zip(np.diff(self.pulses, prepend=0), self.drive, strict=True):
-            held = np.maximum(held * kept**gap - pulse, 0)
-            deepest = np.maximum(deepest, held)
-        depth = RAW * (least * memory if lasting else inhibition + deepest)
-        depth = depth - self.bias.clip(None, 0) * memory + self.period
-        height = RAW * (self.lif.vth + most) + self.bias
-        return arriving, RAW * max(most.max(), least.max()), max(depth.max(), height.max())
+    @cached_property
+    def _reach(self) -> tuple[Array, Array]:
+        """The sums of each neuron's positive and of its negative weights, both 0 or more."""
+        up = down = np.zeros(self.population.size)
+        for feed in self.feeds:
+            up = up + _totals(feed.synapses, np.maximum(feed.synapses.weights, 0))
+            down = down + _totals(feed.synapses, np.maximum(-feed.synapses.weights, 0))
+        return up, down
+
+    @property
+    def silent(self) -> int:
+        """The first phases, with no pulse, if no input can make a neuron fire in them; else 0."""
+        phases, lif = int(self.pulses.min(initial=self.listens)), self.lif
+        rise = RAW * self._reach[0] * _sum_of_decay(lif.du + 1, phases)
+        highest = rise + self.bias.clip(0) * _sum_of_decay(lif.dv, phases)
+        return phases if highest.max() <= RAW * lif.vth else 0
+
+    @cached_property
+    def _extremes(self) -> tuple[float, float, float, float]:
+        """Bounds, for any input, on the size of a step's input and of `u`, and on `-v` and `v`.
+
+        They rest on this: decay only shrinks a value, and a spike only resets a positive one.
+        """
+        up, down = self._reach
+        shared = self.pulses[:, None] < self.listens
+        most = np.maximum(up, (shared * up + self.drive).max(0, initial=0))
+        least = np.maximum(down, (shared * down - self.drive).max(0, initial=0))
+        arriving = max(most.max(), least.max() - 1)
+        memory = _sum_of_decay(self.lif.dv, self.period)
+        if self.lif.du == FORGETFUL:
+            held = deepest = np.zeros(1)
+            for gap, pulse in zip(np.diff(self.pulses, prepend=0), self.drive, strict=True):
+                held = np.maximum(held * (1 - self.lif.dv / ONE) ** gap - pulse, 0)
+                deepest = np.maximum(deepest, held)
+            depth = down + deepest
+        else:
+            most, least = up + self.drive.clip(0).sum(0), down - self.drive.clip(max=0).sum(0)
+            depth = least * memory
+        return (
+            arriving,
+            RAW * max(most.max(), least.max()),
+            (RAW * depth - self.bias.clip(max=0) * memory).max() + self.period,
+            (RAW * (self.lif.vth + most) + self.bias).max(),
+        )
 
     @property
     def can_overflow(self) -> bool:
-        arriving, current, potential = self.extremes
-        return arriving > LOIHI.accumulator or max(current, potential) > LOIHI.potential
+        arriving, *states = self._extremes
+        return arriving > LOIHI.accumulator or max(states) > LOIHI.potential
+
+    @property
+    def widest(self) -> float:
+        """A bound on the size of a raw potential that decays: one past the threshold does not."""
+        return max(self._extremes[2], RAW * self.lif.vth)
 
     def replay(self, times: Array) -> Iterator[State]:
         """Each step in full, unhurried and unbounded, for the sources' firing steps in `times`."""
         u = v = np.zeros((len(times), self.population.size), np.int64)
+        fired = v != 0
         for phase in range(self.period):
             arriving = np.zeros_like(v) + self.drive[self.pulses == phase].sum(0)
             for feed in self.feeds:
                 spikes = times[:, feed.columns] == phase - feed.shift
                 if spikes.any():
                     arriving += feed.synapses.apply(spikes.astype(float)).astype(np.int64)
-            u, peak = integrate(u, v, arriving, self.bias, self.lif.du, self.lif.dv)
-            fired, v = fire(peak, self.lif.vth)
-            yield State(self.start + phase, arriving, u, peak, fired)
+            u, v = step(u, v, fired, RAW * arriving, self.bias, self.lif.du, self.lif.dv)
+            fired = v > RAW * self.lif.vth
+            yield State(self.start + phase, arriving, u, v, fired)
 
 
 class State(NamedTuple):
@@ -154,15 +181,16 @@ def run_clock(graph: SpikingGraph) -> Array:
     u, v = np.zeros(clock.size, np.int64), lif.v.astype(np.int64)
     pending = np.zeros((2 + max((delay for delay, _ in loops), default=0), clock.size), np.int64)
     states, after = [], []
-    for step in range(1, 2 * period + 1):
-        u, peak = integrate(u, v, pending[0], bias, lif.du, lif.dv)
-        fired, v = fire(peak, lif.vth)
-        states.append((pending[0], u, peak, fired))
+    fired = u != 0
+    for now in range(1, 2 * period + 1):
+        u, v = step(u, v, fired, RAW * pending[0], bias, lif.du, lif.dv)
+        fired = v > RAW * lif.vth
+        states.append((pending[0], u, v, fired))
         pending = np.concatenate([pending[1:], np.zeros_like(pending[:1])])
         for delay, loop in loops:
             active = fired[loop.sources]
             np.add.at(pending[delay], loop.targets[active], loop.weights[active])
-        if step % period == 0:
+        if now % period == 0:
             after.append(np.vstack([u, v, pending]))
     history = State(0, *map(np.array, zip(*states, strict=True)))
     spikes = history.fired.reshape(2, period, -1)
@@ -184,14 +212,14 @@ def _feed(graph: SpikingGraph, projection: Projection, start: int) -> Feed:
     if source.start >= target.start:
         raise GraphError(f"{_name(projection)} runs backwards; put each source before its targets")
     synapses, shift = _scaled(projection), 1 + int(projection.delay) - start
-    first, last = (step + shift for step in window(graph[projection.source]))
+    first, last = (end + shift for end in window(graph[projection.source]))
     if first < 0 or last >= graph.period:
         raise MisfireError(
             f"spikes of {_name(projection)} arrive at steps {start + first} to {start + last}, "
             f"outside the target's frame of {graph.period} steps from step {start}, and would "
             "count for another sample; compile the model again"
         )
-    return Feed(source, synapses, shift, slice(first, last + 1))
+    return Feed(source, synapses, _scale(projection), shift, slice(first, last + 1))
 
 
 def _drive(
@@ -215,6 +243,11 @@ def _drive(
     for phases, synapses in ticks:
         np.add.at(drive, ((used.cumsum() - 1)[phases], synapses.targets), synapses.weights)
     return np.flatnonzero(used), drive
+
+
+def _sum_of_decay(rate: int, steps: int) -> float:
+    """The sum over some steps of a unit that decays at `rate`."""
+    return float(((1 - rate / ONE) ** np.arange(steps)).sum())
 
 
 def _totals(synapses: LinearMap, weights: Array) -> Array:
@@ -248,16 +281,21 @@ def _lif(population: Population) -> Lif:
     return lif
 
 
-def _scaled(projection: Projection) -> LinearMap:
-    """The synapses with their exponent multiplied in."""
-    where, synapses, pulse = _name(projection), projection.synapses, projection.response
+def _scale(projection: Projection) -> int:
+    where, pulse = _name(projection), projection.response
     if not isinstance(pulse, Pulse):
         raise GraphError(f"{where} is not of Loihi's synapses; use the backend of its own target")
     _require(where, "exponent", pulse.exponent, LOIHI.exponent_min, LOIHI.exponent_max)
+    return 1 << int(pulse.exponent + 1)
+
+
+def _scaled(projection: Projection) -> LinearMap:
+    """The synapses with their exponent multiplied in."""
+    where, synapses, scale = _name(projection), projection.synapses, _scale(projection)
     _require(where, "delay", projection.delay, 0, LOIHI.delay)
     halves = synapses.weights / np.float32(2)
     _require(where, "halved weights", halves, LOIHI.weight_min // 2, LOIHI.weight_max // 2)
-    return synapses.with_weights(halves.astype(np.int32) << (pulse.exponent + 1))
+    return synapses.with_weights(halves.astype(np.int32) * scale)
 
 
 def _require(where: str, what: str, values: Array | list[int] | float, low: int, high: int) -> None:

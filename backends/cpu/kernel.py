@@ -1,184 +1,206 @@
-"""The simulation's inner loops: deliver the spikes, step the neurons, collect their spikes.
+"""The simulation's loops: deliver the spikes, step the neurons, collect their spikes.
 
-They work on a tile: four strips of neurons, whose state stays in registers for a whole frame.
-The four are one strip in four samples where possible, and then share each row of weights.
-`inbox` holds the tile's 16-bit accumulators for every phase; stepping leaves it empty again.
+They work on a tile: four strips, whose state stays in registers for a whole frame. The four are
+one strip in four samples, which share its weights, or else four strips of a sample that is alone.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
-from onespike.backends.cpu.dynamics import FORGETFUL, fire, inlined, integrate
-from onespike.backends.cpu.vectors import Pointer, Vector, bits_of, load, pointer, store, zeros
+from onespike.backends.cpu.dynamics import FORGETFUL, RAW, inlined, step
+from onespike.backends.cpu.synapses import bundle, deliver, deliver_bundles, deliver_shared
+from onespike.backends.cpu.tables import BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
+from onespike.backends.cpu.vectors import Pointer, advanced, bits_of, gather, load, pointer, store
 from onespike.compiler.maps import Array
 
-STRIP = 32
-SLOTS = 4
-TILE = SLOTS * STRIP  # enough independent vectors to hide the latency of a step
 BLOCK = 32  # samples that pass through a strip while its weights are in the cache
-LINE = 64  # bytes; a vector that straddles two cache lines costs double
 SPIKE = 1 << 20  # a tally grows by this plus the phase: it counts spikes, and times a single one
 
-GIVEN, NARROW, WIDE = range(3)  # whether a population is simulated, and in 32 or in 64 bits
-LAYER = np.dtype(
-    [
-        (field, np.int64)
-        for field in ("kind", "strip", "strips", "start", "first", "last", "du", "dv", "vth")
-    ]
-)
-STRIPS = np.dtype([(field, np.int64) for field in ("column", "neurons", "run", "runs")])
-RUN = np.dtype([(field, np.int32) for field in ("column", "count", "row", "shift")])
 
-
-def scratch(period: int) -> Array:
-    """Room for `simulate`'s inbox and lanes, wherever the cache lines fall."""
-    return np.zeros((period + 2) * TILE + LINE, np.int16)
-
-
-@inlined
-def _deliver(
-    inbox: Pointer,
-    slot: int,
-    times: Pointer,
-    origin: int,
-    stride: int,
-    samples: int,
-    strip: Any,
-    runs: Array,
-    rows: Pointer,
-) -> None:
-    """Add each spike's row of weights to the phase in which it arrives, for a few samples."""
-    for index in range(strip.run, strip.run + strip.runs):
-        run = runs[index]
-        column, row = origin + run.column, run.row * STRIP
-        base = run.shift * TILE + slot * STRIP
-        for source in range(run.count):
-            weights = load(rows, row + source * STRIP, STRIP)
-            for sample in range(samples):
-                at = base + times[column + source + sample * stride] * TILE + sample * STRIP
-                store(inbox, at, load(inbox, at, STRIP) + weights)
-
-
-@inlined
-def _step(
-    inbox: Pointer,
-    heard: Pointer,
-    period: int,
-    lanes: Pointer,
-    zero: Vector,
-    du: int,
-    dv: int,
-    vth: int,
-) -> None:
-    """Step a tile through its frame. `lanes` holds the biases before, and the tallies after."""
-    bias = load(lanes, 0, TILE)
-    u = v = zero
-    tally = zeros(32, TILE)
-    for phase in range(period):
-        if heard[phase]:
-            u, v = integrate(u, v, zero + load(inbox, phase * TILE, TILE), bias, du, dv)
-            store(inbox, phase * TILE, zero)
-        else:
-            u, v = integrate(u, v, zero, bias, du, dv)
-        fired, v = fire(v, vth)
-        tally = np.where(fired, tally + (SPIKE + phase), tally)
-    store(lanes, 0, tally)
-
-
-@inlined
-def _collect(
-    lanes: Pointer, slot: int, times: Pointer, origin: int, strip: Any, layer: Any
-) -> bool:
-    """Write a strip's firing steps, and tell whether any neuron misfired.
-
-    Such a neuron gets a step inside the window, lest its spike be delivered outside the inbox.
-    """
-    steps = load(lanes, slot * STRIP, STRIP) + (layer.start - SPIKE)
-    wrong = (steps < layer.first) | (steps > layer.last)
-    steps = np.where(wrong, layer.first, steps)
-    if strip.neurons == STRIP:
-        store(times, origin + strip.column, steps)
-    else:
-        store(lanes, slot * STRIP, steps)
-        for lane in range(strip.neurons):
-            times[origin + strip.column + lane] = lanes[slot * STRIP + lane]
-    return bool(bits_of(wrong) & ((1 << strip.neurons) - 1))
-
-
-@inlined
-def _admit(times: Pointer, origin: int, strip: Any, layer: Any) -> bool:
-    """As `_collect`, for given firing steps."""
-    first, last, moved = np.int16(layer.first), np.int16(layer.last), np.int16(0)
-    for at in range(origin + strip.column, origin + strip.column + strip.neurons):
-        inside = min(max(times[at], first), last)
-        moved |= inside ^ times[at]
-        times[at] = inside
-    return bool(moved)
+class Scratch(NamedTuple):
+    inbox: Pointer  # `(period, TILE)`; all zeros between tiles
+    tallies: Pointer  # `(TILE,)`
+    cursors: Pointer  # `(period,)`
+    bundles: Pointer  # for each sample of a block
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def simulate(
     times: Array,
-    room: Array,
     layers: Array,
     strips: Array,
     runs: Array,
+    matrices: Array,
     rows: Array,
-    biases: Array,
-    heard: Array,
+    narrow: Array,
+    drives: Array,
+    schedule: Array,
 ) -> tuple[int, int]:
-    """Complete `times`, which holds the clock's and the given steps.
+    """Complete `times`, which holds the clock's and the given steps, by these `Tables`.
 
     Returns the first sample that misfired and its first such layer, or the number of samples.
     """
+    room = 0
+    for layer in layers:
+        room = max(room, layer.room)
+    inbox = np.zeros(schedule.shape[1] * TILE + LINE, np.int16)
+    lists = np.empty(TILE + schedule.shape[1] + BLOCK * room * (1 + BUNDLE), np.int32)
+    tables = Tables(layers, strips, runs, matrices, rows, narrow, drives, schedule)
+    return _blocks(times, tables, inbox, lists)
+
+
+@inlined
+def _blocks(times: Array, tables: Tables, inbox: Array, lists: Array) -> tuple[int, int]:
     samples, stride = times.shape
-    period = heard.shape[1]
-    skip = -np.int64(room.ctypes.data) % LINE // 2
-    lanes, inbox = pointer(room[skip:].view(np.int32)), pointer(room[skip + 2 * TILE :])
-    steps = pointer(times)
-    fault = samples * len(layers)
+    aligned = advanced(pointer(inbox), -np.int64(inbox.ctypes.data) % LINE // inbox.itemsize)
+    cursors = advanced(pointer(lists), TILE)
+    scratch = Scratch(aligned, pointer(lists), cursors, advanced(cursors, tables.schedule.shape[1]))
     done = 0
     while done < samples:
-        left = samples - done
-        block = left if left < SLOTS else min(left - left % SLOTS, BLOCK)
-        for number in range(len(layers)):
-            layer = layers[number]
-            if layer.kind == GIVEN:
-                for sample in range(done, done + block):
-                    if _admit(steps, sample * stride, strips[layer.strip], layer):
-                        fault = min(fault, sample * len(layers) + number)
-                continue
-            index, sample = layer.strip, done
-            while index < layer.strip + layer.strips:
-                used, at, of = 0, index, sample
-                while used < SLOTS and at < layer.strip + layer.strips:
-                    store(lanes, used * STRIP, load(pointer(biases), at * STRIP, STRIP))
-                    wiring = strips[at], runs, pointer(rows)
-                    if block < SLOTS:
-                        _deliver(inbox, used, steps, of * stride, stride, 1, *wiring)
-                    elif used == 0:
-                        _deliver(inbox, 0, steps, of * stride, stride, SLOTS, *wiring)
-                    used += 1
-                    at, of = (at, of + 1) if of + 1 < done + block else (at + 1, done)
-
-                frame = inbox, pointer(heard[number]), period, lanes
-                if layer.kind == WIDE:
-                    _step(*frame, zeros(64, TILE), layer.du, layer.dv, layer.vth)
-                elif layer.du != FORGETFUL:
-                    _step(*frame, zeros(32, TILE), layer.du, 0, layer.vth)
-                elif layer.dv == 0:
-                    _step(*frame, zeros(32, TILE), FORGETFUL, 0, layer.vth)
-                else:
-                    _step(*frame, zeros(32, TILE), FORGETFUL, layer.dv, layer.vth)
-
-                for slot in range(used):
-                    if _collect(lanes, slot, steps, sample * stride, strips[index], layer):
-                        fault = min(fault, sample * len(layers) + number)
-                    more = sample + 1 < done + block
-                    index, sample = (index, sample + 1) if more else (index + 1, done)
+        block = max(1, min((samples - done) // SLOTS * SLOTS, BLOCK))
+        steps = advanced(pointer(times), done * stride)
+        sample, culprit = block, 0
+        for number in range(len(tables.layers)):
+            if tables.layers[number].strips:
+                faulty = _population(steps, stride, block, tables, number, scratch)
+            else:
+                faulty = _admit(steps, stride, block, tables.layers[number])
+            if faulty < sample:
+                sample, culprit = faulty, number
+        if sample < block:
+            return done + sample, culprit
         done += block
-    return divmod(fault, len(layers))
+    return samples, 0
+
+
+@inlined
+def _admit(times: Pointer, stride: int, block: int, layer: Any) -> int:
+    """The first sample with a given step outside the window, or `block`. See `_collect`."""
+    first, last, faulty = np.int16(layer.first), np.int16(layer.last), block
+    for sample in range(block):
+        steps, moved = advanced(times, sample * stride + layer.column), False
+        for neuron in range(layer.neurons):
+            inside = min(max(steps[neuron], first), last)
+            moved |= inside != steps[neuron]
+            steps[neuron] = inside
+        faulty = min(faulty, sample) if moved else faulty
+    return faulty
+
+
+@inlined
+def _population(
+    times: Pointer, stride: int, block: int, tables: Tables, number: int, scratch: Scratch
+) -> int:
+    """Simulate one layer for a block of samples. Returns the first that misfired, or `block`."""
+    layer, alone, faulty = tables.layers[number], block == 1, block
+    matrices = tables.matrices[layer.matrix : layer.matrix + layer.matrices]
+    for at in range(max(block, SLOTS) * layer.room * (1 + BUNDLE)):
+        scratch.bundles[at] = 0
+    for matrix in matrices:
+        for sample in range(block):
+            bundle(advanced(times, sample * stride), sample, layer, matrix, scratch)
+
+    strips = tables.strips[layer.strip : layer.strip + layer.strips]
+    for first in range(0, layer.strips, SLOTS if alone else 1):
+        last = min(first + SLOTS, layer.strips) - 1 if alone else first
+        held = (
+            first,
+            min(first + 1, last),
+            min(first + 2, last),
+            last,
+        )  # spare slots repeat the last
+        used = 1 + last - first if alone else SLOTS
+        for sample in range(0, block, SLOTS):
+            steps = advanced(times, sample * stride)
+            if alone:
+                for slot in range(used):
+                    deliver(
+                        advanced(scratch.inbox, slot * STRIP), steps, strips[first + slot], tables
+                    )
+                for matrix in matrices:
+                    deliver_bundles(scratch, sample, layer, matrix, tables, held, 0)
+            else:
+                deliver_shared(scratch.inbox, steps, stride, strips[first], tables)
+                for matrix in matrices:
+                    deliver_bundles(
+                        scratch, sample, layer, matrix, tables, (first, first, first, first), 1
+                    )
+            _neurons(scratch, tables, number, held)
+            for slot in range(used):
+                own = sample if alone else sample + slot
+                tallies = advanced(scratch.tallies, slot * STRIP)
+                if _collect(tallies, advanced(times, own * stride), strips[held[slot]], layer):
+                    faulty = min(faulty, own)
+    return faulty
+
+
+@inlined
+def _neurons(scratch: Scratch, tables: Tables, number: int, strips: Slots) -> None:
+    """The same neuron in every branch: constants let the compiler drop what a kind does not use."""
+    layer = tables.layers[number]
+    drives, size = advanced(pointer(tables.drives), layer.drive * STRIP), layer.drives * STRIP
+    at = strips[0] * size, strips[1] * size, strips[2] * size, strips[3] * size
+    tile = scratch, drives, at, tables.schedule[number], layer
+    if layer.du == FORGETFUL and layer.dv == 0:
+        _frame(*tile, FORGETFUL, 0, True)
+    elif layer.du == FORGETFUL and layer.gentle:
+        _frame(*tile, FORGETFUL, layer.dv, True)
+    elif layer.du == FORGETFUL:
+        _frame(*tile, FORGETFUL, layer.dv, False)
+    elif layer.du == layer.dv == 0:
+        _frame(*tile, 0, 0, True)
+    else:
+        _frame(*tile, layer.du, layer.dv, False)
+
+
+@inlined
+def _frame(
+    scratch: Scratch,
+    drives: Pointer,
+    at: Slots,
+    schedule: Array,
+    layer: Any,
+    du: int,
+    dv: int,
+    gentle: bool,
+) -> None:
+    """Step a tile through its frame, which empties the inbox, and tally each neuron's spikes."""
+    inbox, bias, threshold = scratch.inbox, gather(drives, at, STRIP), layer.threshold
+    u = v = tally = zero = bias * 0
+    for phase in range(layer.silent):
+        current = (zero + load(inbox, phase * TILE, TILE)) * RAW
+        store(inbox, phase * TILE, zero)
+        u, v = step(u, v, zero > 0, current, bias, du, dv, gentle)
+    for phase in range(layer.silent, layer.listens):
+        current = (zero + load(inbox, phase * TILE, TILE)) * RAW
+        store(inbox, phase * TILE, zero)
+        clock = gather(advanced(drives, schedule[phase] * STRIP), at, STRIP) - bias
+        tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
+        u, v = step(u, v, v > threshold, current + clock, bias, du, dv, gentle)
+    for phase in range(layer.listens, len(schedule)):
+        clock = gather(advanced(drives, schedule[phase] * STRIP), at, STRIP) - bias
+        tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
+        u, v = step(u, v, v > threshold, clock, bias, du, dv, gentle)
+    store(scratch.tallies, 0, np.where(v > threshold, tally + (SPIKE + len(schedule) - 1), tally))
+
+
+@inlined
+def _collect(tallies: Pointer, times: Pointer, strip: Any, layer: Any) -> bool:
+    """Write a strip's firing steps, and tell whether any neuron misfired.
+
+    Such a neuron gets a step inside the window, lest its spike be delivered outside the inbox.
+    """
+    steps = load(tallies, 0, STRIP) + (layer.start - SPIKE)
+    wrong = (steps < layer.first) | (steps > layer.last)
+    steps = np.where(wrong, layer.first, steps)
+    if strip.neurons == STRIP:
+        store(times, strip.column, steps)
+    else:
+        store(tallies, 0, steps)
+        for lane in range(strip.neurons):
+            times[strip.column + lane] = tallies[lane]
+    return bool(bits_of(wrong) & ((1 << strip.neurons) - 1))

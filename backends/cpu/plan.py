@@ -1,102 +1,142 @@
-"""A graph as the flat tables that the kernel reads, so that one call runs the whole network."""
+"""From frames to the kernel's tables."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from onespike.backends.cpu import kernel
-from onespike.backends.cpu.dynamics import FORGETFUL
-from onespike.backends.cpu.frames import Frame, window
-from onespike.backends.cpu.wiring import Wiring, by_strip, cut, wire
-from onespike.compiler.loihi.chip import CLOCK, LOIHI
-from onespike.compiler.maps import Array, Conv, Shape
+from onespike.backends.cpu.dynamics import ONE, RAW
+from onespike.backends.cpu.frames import Feed, Frame, window
+from onespike.backends.cpu.tables import (
+    BUNDLE,
+    LINE,
+    STRIP,
+    Layer,
+    Matrix,
+    Run,
+    Strip,
+    Tables,
+    records,
+)
+from onespike.backends.cpu.wiring import by_strip, cut, wire
+from onespike.compiler.maps import Array, Conv, Dense, Shape
 from onespike.compiler.spiking import SpikingGraph
 
 
-class Plan(NamedTuple):
-    """Layers own strips, strips own runs, and runs point at rows of weights."""
-
-    layers: Array
-    strips: Array
-    runs: Array
-    rows: Array
-    biases: Array  # (strips, STRIP)
-    heard: Array  # (layers, period): whether anything can arrive in a phase
-
-
-def plan(
-    graph: SpikingGraph, names: Sequence[str], frames: Mapping[str, Frame], clock: Array
-) -> Plan:
+def plan(graph: SpikingGraph, names: Sequence[str], frames: Mapping[str, Frame]) -> Tables:
     """A layer for each of `names`. Those without a frame are given."""
-    layers, strips, biases = [], [], []
-    runs, rows = [np.zeros((0, 4), int)], [np.zeros((0, kernel.STRIP), int)]
-    heard = np.zeros((len(names), int(graph.period)), np.uint8)
-    strip = run = row = 0
-    for name, phases in zip(names, heard, strict=True):
-        population, frame = graph[name], frames.get(name)
-        if frame is None:
-            edges, counts = np.array([0, population.size]), np.zeros(1, int)
-            layers.append((kernel.GIVEN, strip, 1, 0, *window(population), 0, 0, 0))
-            biases.append(np.zeros((1, kernel.STRIP), int))
-        else:
-            convolved = any(isinstance(feed.synapses, Conv) for feed in frame.feeds)
-            edges = cut(population.shape if convolved else Shape(1, 1, population.size))
-            sources = [(f.columns.start, f.shift, wire(f.synapses, edges)) for f in frame.feeds]
-            if len(frame.pulses):
-                shifts = np.tile(frame.pulses - clock[0], len(edges) - 1)
-                sources.append((graph.columns[CLOCK].start, shifts, _pulses(frame, edges)))
-            table = [np.zeros((0, 5), int)]
-            for column, shift, w in sources:
-                fields = w.strip, column + w.source, w.count, row + w.row, shift
-                table.append(np.column_stack(np.broadcast_arrays(*fields)))
-                rows.append(w.rows.astype(np.int16))  # the accumulators wrap in the same way
-                row += len(w.rows)
-            owned = np.concatenate(table)
-            runs.append(owned[np.argsort(owned[:, 0], kind="stable"), 1:])
-            counts = np.bincount(owned[:, 0], minlength=len(edges) - 1)
-            biases.append(by_strip(frame.bias[None], edges)[:, 0])
-            for reached in (frame.pulses, *(feed.phases for feed in frame.feeds)):
-                phases[reached] = True
-            first, last = window(population)
-            timing = frame.start, first, min(last, frame.start + frame.period - 1)
-            neuron = frame.lif.du, frame.lif.dv, frame.lif.vth
-            layers.append((_kind(frame), strip, len(counts), *timing, *neuron))
-        columns = graph.columns[name].start + edges[:-1]
-        strips.append(
-            np.column_stack([columns, np.diff(edges), run + counts.cumsum() - counts, counts])
-        )
-        strip, run = strip + len(counts), run + counts.sum()
-    return Plan(
-        np.array(layers, kernel.LAYER),
-        _joined(strips, np.int64).view(kernel.STRIPS).ravel(),
-        _joined(runs, np.int32).view(kernel.RUN).ravel(),
-        _joined(rows, np.int16),
-        _joined(biases, np.int32),
-        heard,
+    planner, layers = _Planner(), []
+    schedule = np.zeros((len(names), int(graph.period)), np.int64)
+    for name, phases in zip(names, schedule, strict=True):
+        layer = Layer(graph.columns[name].start, graph[name].size, *window(graph[name]))
+        if name in frames:
+            layer = planner.add(layer, frames[name])
+            phases[frames[name].pulses] = 1 + np.arange(len(frames[name].pulses))
+        layers.append(layer)
+    return Tables(
+        records(Layer, np.array(layers)),
+        records(Strip, planner.strips.joined()),
+        records(Run, planner.runs.joined()),
+        records(Matrix, planner.matrices.joined()),
+        planner.rows.joined(),
+        planner.narrow.joined(),
+        planner.drives.joined(),
+        schedule,
     )
 
 
-def _pulses(frame: Frame, edges: Array) -> Wiring:
-    """The drive as runs of one row, all timed from the spike of the clock's first neuron."""
-    rows = by_strip(frame.drive, edges).reshape(-1, kernel.STRIP)
-    row = np.arange(len(rows))
-    return Wiring(row // len(frame.pulses), np.zeros_like(row), np.ones_like(row), row, rows)
+class _Pile:
+    """Rows that are to become one table."""
+
+    def __init__(self, width: int, dtype: type[np.integer[Any]]) -> None:
+        self.width, self.dtype, self.length = width, dtype, 0
+        self.parts = [np.zeros(0, dtype)]
+
+    def add(self, rows: Array) -> int:
+        """The index of the first. Weights wrap to the table's type, as the accumulators do."""
+        self.parts.append(rows.astype(self.dtype).ravel())
+        first, self.length = self.length, self.length + rows.size // self.width
+        return first
+
+    def joined(self) -> Array:
+        room = np.empty(self.length * self.width + LINE, self.dtype)
+        aligned = room[-room.ctypes.data % LINE // room.itemsize :][: self.length * self.width]
+        return np.concatenate(self.parts, out=aligned).reshape(-1, self.width)
 
 
-def _kind(frame: Frame) -> int:
-    """32 bits serve where only one of current and potential decays, and its product fits."""
-    lif, (_, current, potential) = frame.lif, frame.extremes
-    rate, extreme = (lif.dv, potential) if lif.du == FORGETFUL else (lif.du + 1, current)
-    fits = rate * min(extreme, LOIHI.potential) + LOIHI.decay_one < 2**31
-    return kernel.NARROW if fits and (lif.du == FORGETFUL or lif.dv == 0) else kernel.WIDE
+def _columns(*columns: Array | int) -> Array:
+    return np.column_stack(np.broadcast_arrays(*columns))
 
 
-def _joined(parts: list[Array], dtype: type[np.integer]) -> Array:
-    """The parts' rows in one array that starts on a cache line."""
-    size = sum(part.size for part in parts)
-    room = np.empty(size + kernel.LINE, dtype)
-    aligned = room[-room.ctypes.data % kernel.LINE // room.itemsize :][:size]
-    return np.concatenate(parts, out=aligned.reshape(-1, parts[0].shape[1]), casting="unsafe")
+class _Planner:
+    def __init__(self) -> None:
+        self.strips = _Pile(len(Strip._fields), np.int64)
+        self.runs = _Pile(len(Run._fields), np.int64)
+        self.matrices = _Pile(len(Matrix._fields), np.int64)
+        self.rows = _Pile(STRIP, np.int16)
+        self.narrow = _Pile(STRIP, np.int8)
+        self.drives = _Pile(STRIP, np.int32)
+
+    def add(self, layer: Layer, frame: Frame) -> Layer:
+        dense = [feed for feed in frame.feeds if isinstance(feed.synapses, Dense)]
+        others = [feed for feed in frame.feeds if not isinstance(feed.synapses, Dense)]
+        convolved = any(isinstance(feed.synapses, Conv) for feed in others)
+        edges = cut(frame.population.shape if convolved else Shape(1, 1, layer.neurons))
+        strips = _columns(layer.column + edges[:-1], np.diff(edges), *self._wire(others, edges))
+        drives = np.vstack([frame.bias, frame.bias + RAW * frame.drive])
+        layer = layer._replace(
+            last=min(layer.last, frame.start + frame.period - 1),
+            start=frame.start,
+            silent=frame.silent,
+            listens=frame.listens,
+            du=frame.lif.du,
+            dv=frame.lif.dv,
+            threshold=RAW * frame.lif.vth,
+            gentle=frame.lif.dv * frame.widest + ONE < 2**31,
+            strip=self.strips.add(strips),
+            strips=len(strips),
+            drive=self.drives.add(by_strip(drives, edges)),
+            drives=len(drives),
+        )
+        return self._with_dense(layer, dense, edges) if dense else layer
+
+    def _with_dense(self, layer: Layer, feeds: list[Feed], edges: Array) -> Layer:
+        matrices, taken = [], 0
+        for feed in feeds:
+            weights = feed.synapses.weights
+            narrow = np.vstack([0 * weights[:1], weights // feed.scale])
+            room = len(weights) // BUNDLE + min(len(weights), layer.listens) + 2
+            matrices.append(
+                Matrix(
+                    column=feed.columns.start,
+                    sources=len(weights),
+                    shift=feed.shift,
+                    earliest=feed.phases.start,
+                    scale=feed.scale,
+                    narrow=self.narrow.add(by_strip(narrow, edges)),
+                    total=self.rows.add(by_strip(weights.sum(0, keepdims=True), edges)),
+                    lists=taken,
+                    room=room,
+                )
+            )
+            taken += room
+        first = self.matrices.add(np.array(matrices))
+        return layer._replace(matrix=first, matrices=len(matrices), room=taken)
+
+    def _wire(self, feeds: list[Feed], edges: Array) -> tuple[Array, Array]:
+        """Each strip's first run, and its number of runs."""
+        owners, runs = [np.zeros(0, int)], [np.zeros((0, len(Run._fields)), int)]
+        for feed in feeds:
+            strip, source, sources, row, rows = wire(feed.synapses, edges)
+            owners.append(strip)
+            runs.append(
+                _columns(
+                    feed.columns.start + source, sources, self.rows.add(rows) + row, feed.shift
+                )
+            )
+        owner = np.concatenate(owners)
+        counts = np.bincount(owner, minlength=len(edges) - 1)
+        first = self.runs.add(np.concatenate(runs)[np.argsort(owner, kind="stable")])
+        return first + counts.cumsum() - counts, counts

@@ -39,7 +39,7 @@ class Simulator:
         self._frames = {
             p.name: Frame.of(graph, p, self._clock) for p in self._layers if p not in self._inputs
         }
-        self._plan = plan(graph, [p.name for p in self._layers], self._frames, self._clock)
+        self._tables = plan(graph, [p.name for p in self._layers], self._frames)
         # The kernel does not look for overflow, which the weights of a compiled graph rule out.
         self._suspects = [f.population for f in self._frames.values() if f.can_overflow]
 
@@ -49,8 +49,7 @@ class Simulator:
         A `MisfireError` names the first sample at fault, counting from `first_sample`.
         """
         times = self._start(given)
-        room = kernel.scratch(int(self.graph.period))
-        sample, layer = kernel.simulate(times, room, *self._plan)
+        sample, layer = kernel.simulate(times, *self._tables)
         if sample < len(times) or self._suspects:
             suspects = self._suspects + self._layers[layer : layer + (sample < len(times))]
             self._audit(suspects, given, times[: sample + 1], first_sample)

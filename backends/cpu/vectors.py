@@ -65,6 +65,7 @@ def _define(function: Any, instruction: Callable[..., Any], compares: bool = Fal
 
 
 _define(operator.add, ir.IRBuilder.add)
+_define(operator.sub, ir.IRBuilder.sub)
 _define(operator.mul, ir.IRBuilder.mul)
 _define(operator.rshift, ir.IRBuilder.ashr)
 _define(operator.or_, ir.IRBuilder.or_)
@@ -97,11 +98,10 @@ def pointer(typing: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), build
 
 
-@intrinsic(prefer_literal=True)
-def zeros(typing: Any, bits: Any, lanes: Any) -> Any:
-    """A vector of zeros, for constant `bits` and `lanes`."""
-    kind = VectorType(bits.literal_value, lanes.literal_value)
-    return kind(bits, lanes), lambda *_: kind.llvm(None)
+@intrinsic
+def advanced(typing: Any, start: Any, count: Any) -> Any:
+    """The pointer `count` elements on."""
+    return start(start, types.intp), lambda _, builder, __, at: builder.gep(at[0], at[1:])
 
 
 @intrinsic(prefer_literal=True)
@@ -113,6 +113,24 @@ def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
         return builder.load(_address(builder, operands[0], operands[1], kind), align=1)
 
     return kind(start, types.intp, lanes), build
+
+
+@intrinsic(prefer_literal=True)
+def gather(typing: Any, start: Any, indices: Any, lanes: Any) -> Any:
+    """What `load` gives at each of a tuple of indices, end to end. They number a power of two."""
+    piece = VectorType(start.dtype.bitwidth, lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        places = cgutils.unpack_tuple(builder, operands[1])
+        parts = [builder.load(_address(builder, operands[0], at, piece), align=1) for at in places]
+        while len(parts) > 1:
+            order = list(range(2 * parts[0].type.count))
+            both = VectorType(32, len(order)).llvm(order)
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [builder.shuffle_vector(left, right, both) for left, right in pairs]
+        return parts[0]
+
+    return VectorType(piece.bits, piece.lanes * indices.count)(start, indices, lanes), build
 
 
 @intrinsic

@@ -1,8 +1,4 @@
-"""Synapses laid out for vector adds.
-
-A population is cut into strips of up to `STRIP` neighbouring neurons. A row holds the weights
-from one source neuron to one strip, so a spike reaches the whole strip in a single add.
-"""
+"""Sparse and convolutional synapses as runs of rows."""
 
 from __future__ import annotations
 
@@ -11,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.backends.cpu.kernel import STRIP
-from onespike.compiler.maps import Array, Conv, Dense, LinearMap, Shape
+from onespike.backends.cpu.tables import STRIP
+from onespike.compiler.maps import Array, Conv, LinearMap, Shape
 
 
 class Wiring(NamedTuple):
-    """Run `k` joins `count[k]` neurons from `source[k]` on to `strip[k]`, by `rows[row[k]:]`."""
+    """Run `k` joins `sources[k]` neurons, from `source[k]`, to `strip[k]`, by `rows[row[k]:]`."""
 
     strip: Array
     source: Array
-    count: Array
+    sources: Array
     row: Array
     rows: Array
 
@@ -56,13 +52,6 @@ def wire(synapses: LinearMap, edges: Array) -> Wiring:
     strip, source = np.divmod(pairs, sparse.inputs)
     first = np.flatnonzero((np.diff(strip, prepend=-1) != 0) | (np.diff(source, prepend=-1) != 1))
     return Wiring(strip[first], source[first], np.diff(first, append=len(pairs)), first, rows)
-
-
-@wire.register
-def _dense(synapses: Dense, edges: Array) -> Wiring:
-    strip, inputs = np.arange(len(edges) - 1), synapses.size[0]
-    rows = by_strip(synapses.weights, edges).reshape(-1, STRIP)
-    return Wiring(strip, np.zeros_like(strip), np.full_like(strip, inputs), strip * inputs, rows)
 
 
 @wire.register

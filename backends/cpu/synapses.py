@@ -1,0 +1,117 @@
+"""Spike delivery: each spike adds a row of weights to the phase in which it arrives.
+
+The `inbox` holds a tile's 16-bit accumulators, `(phases, SLOTS, STRIP)`. An add to memory must
+wait for the last one to the same place, so the slots take turns.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onespike.backends.cpu.dynamics import inlined
+from onespike.backends.cpu.tables import BUNDLE, SLOTS, STRIP, TILE, Slots, Tables
+from onespike.backends.cpu.vectors import Pointer, Vector, advanced, load, pointer, store
+from onespike.compiler.maps import Array
+
+
+@inlined
+def _add(inbox: Pointer, phase: int, weights: Vector) -> None:
+    store(inbox, phase * TILE, load(inbox, phase * TILE, STRIP) + weights)
+
+
+@inlined
+def deliver(inbox: Pointer, times: Pointer, strip: Any, tables: Tables) -> None:
+    """One sample's spikes to one slot, by the strip's own runs."""
+    for index in range(strip.run, strip.run + strip.runs):
+        run = tables.runs[index]
+        phases, steps = advanced(inbox, run.shift * TILE), advanced(times, run.column)
+        rows = advanced(pointer(tables.rows), run.row * STRIP)
+        for source in range(run.sources):
+            _add(phases, steps[source], load(rows, source * STRIP, STRIP))
+
+
+@inlined
+def deliver_shared(inbox: Pointer, times: Pointer, stride: int, strip: Any, tables: Tables) -> None:
+    """As `deliver`, with a sample of its own in every slot."""
+    for index in range(strip.run, strip.run + strip.runs):
+        run = tables.runs[index]
+        phases, steps = advanced(inbox, run.shift * TILE), advanced(times, run.column)
+        rows = advanced(pointer(tables.rows), run.row * STRIP)
+        for source in range(run.sources):
+            row = load(rows, source * STRIP, STRIP)
+            for slot in range(SLOTS):
+                _add(advanced(phases, slot * STRIP), advanced(steps, slot * stride)[source], row)
+
+
+@inlined
+def _lists(bundles: Pointer, sample: int, layer: Any, matrix: Any) -> tuple[Pointer, ...]:
+    """The tile of `sample`'s counts of bundles, their phases `(room, SLOTS)`, and their rows."""
+    counts = advanced(
+        bundles, ((sample & -SLOTS) * layer.room + SLOTS * matrix.lists) * (1 + BUNDLE)
+    )
+    return counts, advanced(counts, SLOTS), advanced(counts, SLOTS * matrix.room)
+
+
+@inlined
+def bundle(times: Pointer, sample: int, layer: Any, matrix: Any, scratch: Any) -> None:
+    """Group a sample's spikes by phase, so that the rows of each group can be summed first.
+
+    The lists start as zeros, and row 0 has no weights. The spikes of the earliest phase are left
+    out: they are often the most, and as every source fires once, they bring what no other does.
+    """
+    counts, phases, members = _lists(scratch.bundles, sample, layer, matrix)
+    steps, shift, earliest = advanced(times, matrix.column), matrix.shift, matrix.earliest
+    cursors, top = scratch.cursors, sample % SLOTS
+    for phase in range(layer.listens):
+        cursors[phase] = 0  # the next free place in the phase's bundle
+    for source in range(matrix.sources):
+        # No branch could be predicted, so a spike that is left out goes to an unopened bundle.
+        phase = steps[source] + shift
+        full, kept = cursors[phase] & (BUNDLE - 1) == 0, phase != earliest
+        place = top * BUNDLE if full else cursors[phase]
+        cursors[phase] = place + kept
+        phases[top], members[place] = phase, (1 + source) * STRIP
+        top += SLOTS * (full & kept)
+    members[top * BUNDLE] = 0
+    counts[sample % SLOTS] = top // SLOTS
+
+
+@inlined
+def deliver_bundles(
+    scratch: Any, sample: int, layer: Any, matrix: Any, tables: Tables, strips: Slots, apart: int
+) -> None:
+    """To each slot its sample's bundles, which lie `apart` by 1, or by 0 for a sample alone."""
+    counts, phases, members = _lists(scratch.bundles, sample, layer, matrix)
+    narrow, size = (
+        advanced(pointer(tables.narrow), matrix.narrow * STRIP),
+        (1 + matrix.sources) * STRIP,
+    )
+    totals, inbox = advanced(pointer(tables.rows), matrix.total * STRIP), scratch.inbox
+    scale = load(totals, 0, STRIP) * 0 + matrix.scale
+    a = b = c = d = scale * 0
+    for index in range(0, SLOTS * max(counts[0], counts[1], counts[2], counts[3]), SLOTS):
+        lists = inbox, advanced(phases, index), advanced(members, index * BUNDLE), scale, apart
+        a = a + _deliver_bundle(*lists, 0, advanced(narrow, strips[0] * size))
+        b = b + _deliver_bundle(*lists, 1, advanced(narrow, strips[1] * size))
+        c = c + _deliver_bundle(*lists, 2, advanced(narrow, strips[2] * size))
+        d = d + _deliver_bundle(*lists, 3, advanced(narrow, strips[3] * size))
+    for slot, delivered in enumerate((a, b, c, d)):
+        rest = load(totals, strips[slot] * STRIP, STRIP) - delivered
+        _add(advanced(inbox, slot * STRIP), matrix.earliest, rest)
+
+
+@inlined
+def _deliver_bundle(
+    inbox: Pointer,
+    phases: Pointer,
+    members: Pointer,
+    scale: Vector,
+    apart: int,
+    slot: int,
+    rows: Pointer,
+) -> Vector:
+    own, total = advanced(members, slot * apart * BUNDLE), scale * 0
+    for member in range(BUNDLE):
+        total = total + load(rows, own[member], STRIP)
+    _add(advanced(inbox, slot * STRIP), phases[slot * apart], total * scale)
+    return total * scale
