@@ -23,6 +23,8 @@ from onespike.runtime.samples import Samples, as_samples, count
 
 Kind = Literal["early", "late", "missing", "extra", "shift"]
 
+_SHIFTS_TRIED = 32  # one for each period, so shifts of up to 16 periods are told as such
+
 
 @dataclass(frozen=True)
 class Mismatch:
@@ -174,7 +176,7 @@ class _Difference:
         self.absent = self.expected[~np.isin(self.expected, self.observed)]
         self.surplus = self.observed[~np.isin(self.observed, self.expected) | repeated]
 
-    def samples(self, spikes: Array) -> Array:
+    def samples(self, spikes: Array | int) -> Array:
         turns = (spikes // self.size - frame(self.population)) // self.period
         return np.asarray(np.clip(turns, 0, len(self.times) - 1))
 
@@ -183,41 +185,47 @@ class _Difference:
         return len(np.unique(self.samples(spikes) * self.size + spikes % self.size))
 
     def first(self) -> Mismatch:
-        spike = np.concatenate([self.absent[:1], self.surplus[:1]]).min()
-        sample, neuron = int(self.samples(spike)), int(spike % self.size)
-        expected = int(self.times[sample, neuron])
-        due = (sample * self.period + expected) * self.size + neuron
-
-        def found(kind: Kind, observed: int | None) -> Mismatch:
-            return Mismatch(kind, self.population.name, neuron, sample, expected, observed)
-
+        spike = int(np.concatenate([self.absent[:1], self.surplus[:1]]).min())
+        if move := self._shift():
+            # What a shift brings into the first sample's steps is not a fault of its own.
+            due = int(self.absent[0])
+            if spike >= due + min(move, 0) or self.samples(due) == 0:
+                return self._mismatch("shift", due, due + move)
+        sample, neuron = int(self.samples(spike)), spike % self.size
+        due = (sample * self.period + int(self.times[sample, neuron])) * self.size + neuron
         absent, surplus = (s[s % self.size == neuron] for s in (self.absent, self.surplus))
         if due not in absent:
-            return found("extra", expected + int(spike - due) // self.size)
-        if shift := self._shift(due):
-            return found("shift", expected + shift)
+            return self._mismatch("extra", due, spike)
         # A late spike may fall among the next sample's, but then that one has its own as well.
         own = self.samples(surplus) == sample
         if sample + 1 not in self.samples(absent):
             own |= surplus < due + self.period * self.size
         if not own.any():
-            return found("missing", None)
-        observed = expected + int(surplus[own][0] - due) // self.size
-        return found("early" if observed < expected else "late", observed)
+            return self._mismatch("missing", due, None)
+        seen = int(surplus[own][0])
+        return self._mismatch("early" if seen < due else "late", due, seen)
 
-    def _shift(self, due: int) -> int:
-        """The steps by which all spikes from `due` on are moved, if they are; else 0."""
-        later = self.expected[self.expected >= due]
-        # The recording ends with the last sample, so later spikes are not in it.
-        end = (frame(self.population) + len(self.times) * self.period) * self.size
-        neuron = later[len(later) // 2] % self.size
-        own = self.observed[self.observed % self.size == neuron] - later[len(later) // 2]
-        for move in own[np.argsort(np.abs(own))[:2]]:
-            moved = later[later + move < end] + move
-            seen = self.observed[(self.observed >= due + move) & (self.observed < end)]
-            seen = seen[seen <= later[-1] + move]
-            cut = max(due + move, frame(self.population) * self.size)
-            moved, seen = moved[moved >= cut], seen[seen >= cut]
-            if len(later) >= self.size and len(moved) > 1 and np.array_equal(moved, seen):
-                return int(move) // self.size
+    def _mismatch(self, kind: Kind, due: int, seen: int | None) -> Mismatch:
+        sample = int(self.samples(due))
+        start = sample * self.period
+        observed = None if seen is None else seen // self.size - start
+        name, neuron = self.population.name, due % self.size
+        return Mismatch(kind, name, neuron, sample, due // self.size - start, observed)
+
+    def _shift(self) -> int:
+        """What has been added to every spike from the first absent one on, if anything; else 0."""
+        if len(self.absent) <= max(1, self.size // 2):
+            return 0
+        earlier, later = np.split(self.expected, [np.searchsorted(self.expected, self.absent[0])])
+        witness = later[len(later) // 4]
+        moves = self.observed[self.observed % self.size == witness % self.size] - witness
+        # A recording holds only the samples' steps, so a shift pushes some spikes out of it.
+        start = frame(self.population) * self.size
+        end = start + len(self.times) * self.period * self.size
+        for move in moves[np.argsort(np.abs(moves), kind="stable")[:_SHIFTS_TRIED]]:
+            moved = later[(later + move >= start) & (later + move < end)] + move
+            if len(moved) > 1:
+                seen = self.observed[(self.observed >= moved[0]) & (self.observed <= moved[-1])]
+                if np.array_equal(np.union1d(moved, earlier[earlier >= moved[0]]), np.unique(seen)):
+                    return int(move)
         return 0

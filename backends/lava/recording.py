@@ -60,29 +60,39 @@ class Recording:
                 raise ValueError(f'"spikes{k}" is missing, or is not rows of a step and a neuron')
         return cls(header["device"], header["network"], header["inputs"], header["samples"], spikes)
 
-    def fired(self, graph: SpikingGraph, name: str, first_sample: int = 0) -> Array:
-        """A population's firing steps `(samples, neurons)`, each on its sample's own clock."""
-        population, (steps, neurons) = graph[name], self.spikes[name].T
-        assert population.window
-        samples = (steps - frame(population)) // int(graph.period)
-        slots = samples.astype(np.int64) * population.size + neurons
-        counts = np.bincount(slots, minlength=self.samples * population.size)
-        times = np.zeros(len(counts), np.int16)
-        times[slots] = steps - samples * int(graph.period)
-        first, last = population.window
-        for slot in np.flatnonzero((counts != 1) | (times < first) | (times > last))[:1]:
-            sample, neuron = divmod(int(slot), population.size)
-            what = f"at step {times[slot]}" if counts[slot] == 1 else f"{counts[slot]} times"
-            raise MisfireError(
-                f'on {DEVICES[self.device]}, neuron {neuron} of "{name}" fired {what} for sample '
-                f"{first_sample + sample}, not once in steps {first} to {last}; "
-                "`onespike verify` finds the first spike that differs from the CPU's"
-            )
-        return times.reshape(self.samples, population.size)
-
     def times(self, graph: SpikingGraph, first_sample: int = 0) -> Array:
         """The firing steps of all populations, as the CPU backend lays them out."""
-        return np.hstack([self.fired(graph, p.name, first_sample) for p in graph.populations])
+        return np.hstack(
+            [
+                firing_steps(p, int(graph.period), self.samples, self.spikes[p.name], first_sample)
+                for p in graph.populations
+            ]
+        )
+
+
+def firing_steps(
+    population: Population, period: int, samples: int, rows: Array, first_sample: int = 0
+) -> Array:
+    """`(samples, neurons)`, each on its sample's own clock, from `(step, neuron)` rows."""
+    assert population.window
+    steps, neurons = rows.astype(np.int64).T
+    turns = (steps - frame(population)) // period
+    slots = turns * population.size + neurons
+    counts = np.bincount(slots, minlength=samples * population.size)
+    times = np.zeros(len(counts), np.int16)
+    times[slots] = steps - turns * period
+    first, last = population.window
+    wrong = (counts != 1) | (times < first) | (times > last)
+    if wrong.any():
+        slot = int(wrong.argmax())
+        sample, neuron = divmod(slot, population.size)
+        what = f"at step {times[slot]}" if counts[slot] == 1 else f"{counts[slot]} times"
+        raise MisfireError(
+            f'in Lava, neuron {neuron} of "{population.name}" fired {what} for sample '
+            f"{first_sample + sample}, not once in steps {first} to {last}; "
+            "`onespike verify` finds the first spike that differs from the CPU's"
+        )
+    return times.reshape(samples, population.size)
 
 
 def frame(population: Population) -> int:

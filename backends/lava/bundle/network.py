@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from lava.proc.conv.process import Conv
 from lava.proc.dense.process import Dense
 from lava.proc.lif.process import LIF, LIFReset
 from lava.proc.sparse.process import DelaySparse, Sparse
@@ -67,6 +66,8 @@ def _neurons(population: Table, arrays: Table, copies: int) -> Any:
 
 def _conv(conv: Table, kernel: Any, shape: list[int]) -> Any:
     """Lava convolves where ONNX correlates, so the kernel is flipped."""
+    from lava.proc.conv.process import Conv  # takes a second to import
+
     weight = kernel[::-1, ::-1].transpose(2, 0, 1, 3).astype(np.int32)
     return Conv(weight=weight, input_shape=tuple(shape), **conv)
 

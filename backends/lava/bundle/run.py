@@ -78,6 +78,7 @@ def record(options: argparse.Namespace) -> str:
         "format": "onespike recording",
         "version": 1,
         "device": stream.device,
+        "latency": stream.latency,
         "network": network["digest"],
         "inputs": str(inputs["digest"]),
         "samples": stream.samples,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,7 +33,8 @@ _MOST_SYNAPSES = 30_000_000  # in all copies together, to bound memory
 def use_chip(partition: str | None, board: str | None) -> None:
     if not loihi.is_installed():
         raise RunError("--hardware needs Intel's Loihi extension for Lava, which is not installed")
-    loihi.use_slurm_host(partition=partition, board=board)
+    if partition or board or shutil.which("sinfo"):  # else the environment names the chip's host
+        loihi.use_slurm_host(partition=partition, board=board)
 
 
 class Stream:
@@ -107,14 +109,15 @@ class Stream:
         else:
             config = Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=in_step)
             self.root.create_runtime(config, compile_config={"pypy_channel_size": _BUFFER})
-        for segment in self.root.runtime._messaging_infrastructure.smm._shared_memory_handles:
+        self.infrastructure = self.root.runtime._messaging_infrastructure  # has no public name
+        for segment in self.infrastructure.smm._shared_memory_handles:
             report("segment", segment.name)
 
     def run(self) -> dict[int, Any]:
         """Each recorded population's `(step, neuron)` rows, as if from one copy with no latency."""
         rows = {index: bytearray() for index in self.recorded}
-        with guarding():
-            inward, outward = self._latencies() if self.hardware else (0, 0)
+        with guarding(self.infrastructure.actors):
+            inward, outward = self.latency = self._latencies() if self.hardware else (0, 0)
             # Resets and the clock are tied to the chip's count of steps, so inputs are sent early
             # by as much as they are delayed, to land at the start of a period.
             start = math.ceil((self.step + inward) / self.period) * self.period

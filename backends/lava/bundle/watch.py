@@ -8,7 +8,6 @@ the child is done, dead or silent, and the child ends it when the watcher is gon
 from __future__ import annotations
 
 import json
-import multiprocessing
 import multiprocessing.connection
 import os
 import resource
@@ -161,18 +160,17 @@ def _end_with_watcher() -> None:
 
 
 @contextmanager
-def guarding() -> Iterator[None]:
-    """Report at once if one of the processes that Lava has started ends within this block."""
-    children = {child.sentinel: child for child in multiprocessing.active_children()}
+def guarding(actors: Sequence[Any]) -> Iterator[None]:
+    """Report at once if one of Lava's operating-system processes ends within this block."""
     over = threading.Event()
 
     def guard() -> None:
-        child = children[multiprocessing.connection.wait(list(children))[0]]  # type: ignore[index]
-        if not over.is_set():
-            raised = getattr(child, "exception", None)
-            multiprocessing.process.BaseProcess.join(child)
-            cause = f"failed: {raised[0]!r}" if raised else _fate(child.exitcode)
-            report("error", f"one of Lava's processes {cause}")
+        multiprocessing.connection.wait([actor.sentinel for actor in actors])
+        if over.wait(0.5):  # the first to end may only be following the one that failed
+            return
+        causes = [f"failed: {actor.exception[0]!r}" for actor in actors if actor.exception]
+        causes += [_fate(actor.exitcode) for actor in actors if actor.exitcode]
+        report("error", f"one of Lava's processes {[*causes, _fate(0)][0]}")
 
     threading.Thread(target=guard, daemon=True).start()
     try:

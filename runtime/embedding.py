@@ -1,0 +1,77 @@
+"""A program inside a Lava system of the user's own: its process, its encoder and its decoder.
+
+Rasters are `(neurons, steps)`, as Lava's ring buffers hold them: column `k` is step `k + 1`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onespike.backends.lava.bundle.run import import_lava
+from onespike.backends.lava.bundle.watch import RunError
+from onespike.backends.lava.emit import check_target
+from onespike.backends.lava.recording import firing_steps, frame
+from onespike.compiler.errors import BackendError, InputError
+from onespike.compiler.maps import Array
+from onespike.runtime.program import Program
+
+
+def lava_process(program: Program) -> Any:
+    """The program as a Lava process, with `inputs` and `outputs`: spike ports by the model's names.
+
+    Its clock starts at the run's first step. This imports Lava into the calling process.
+    """
+    try:
+        import_lava()
+    except RunError as error:
+        raise BackendError(str(error)) from None
+    from onespike.backends.lava.process import SpikingProcess
+
+    circuit = program.circuit
+    return SpikingProcess(
+        circuit.graph,
+        {port.name: port.layer for port in circuit.inputs},
+        {port.name: port.layer for port in circuit.outputs},
+    )
+
+
+def encode_spikes(program: Program, x: Any) -> dict[str, Array]:
+    """A raster for each input, with as many steps as the last sample needs to come out."""
+    check_target(program.circuit.graph)
+    given, period = program.encode(x), int(program.circuit.graph.period)
+    rasters = {}
+    for port in program.circuit.inputs:
+        samples, neurons = given[port.layer].shape
+        raster = np.zeros((neurons, samples * period + _drain(program)), np.int8)
+        raster[np.arange(neurons), given[port.layer] - 1 + period * np.arange(samples)[:, None]] = 1
+        rasters[port.name] = raster
+    return rasters
+
+
+def decode_spikes(program: Program, rasters: Mapping[str, Array]) -> Any:
+    """The outputs, as `Program.run` gives them, of the samples that the rasters hold in full."""
+    circuit, period = program.circuit, int(program.circuit.graph.period)
+    check_target(circuit.graph)
+    results = {}
+    for port in circuit.outputs:
+        population = circuit.graph[port.layer]
+        raster = np.asarray(rasters.get(port.name) if isinstance(rasters, Mapping) else None)
+        least = _drain(program) + period
+        if raster.ndim != 2 or len(raster) != population.size or raster.shape[1] < least:
+            raise InputError(
+                f'give a dict whose "{port.name}" is a raster of {population.size} neurons by '
+                f"{least} or more steps"
+            )
+        samples, first = (raster.shape[1] - _drain(program)) // period, frame(population)
+        rows = np.argwhere(raster[:, first - 1 :][:, : samples * period].T) + np.array([first, 0])
+        times = firing_steps(population, period, samples, rows)
+        results[port.name] = port.tensor(circuit.codes[port.layer].decode(times))
+    return results if len(results) > 1 else next(iter(results.values()))
+
+
+def _drain(program: Program) -> int:
+    """The steps by which the outputs lag the inputs."""
+    return max(frame(program.circuit.graph[port.layer]) for port in program.circuit.outputs) - 1
