@@ -8,10 +8,13 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from onespike.compiler.errors import InputError
+from onespike.compiler.ideal.guarantee import Guarantee
+from onespike.compiler.ideal.model import Noise
 from onespike.compiler.importer import check_import, import_model
 from onespike.compiler.loihi.cost import check_fit
 from onespike.compiler.loihi.planning import PERIODS
 from onespike.compiler.source import Source
+from onespike.runtime import ideal
 from onespike.runtime.evidence import gather
 from onespike.runtime.examiner import Examiner
 from onespike.runtime.files import PathLike
@@ -36,6 +39,9 @@ def compile(
     absolute_tolerance: float | None = None,
     period: int | None = None,
     output: str | None = None,
+    noise: Noise | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
 ) -> Program:
     """Compile an ONNX model to neurons that each fire once.
 
@@ -43,18 +49,28 @@ def compile(
     cheapest program whose error is within `tolerance` (0.05), where an RMS difference below
     `absolute_tolerance` always passes; or, with `period`, the best one of so many steps a sample.
     `output` names the one tensor to compute.
+
+    The `target` "ideal" has continuous time, a `tolerance` of 1e-4, and neurons with `noise`.
+    With `epsilon`, each input in range is proven within it, but for a chance of `delta` (0.01).
     """
     _check_options(target, tolerance, absolute_tolerance, period)
+    ideal.check_options(target, period, noise, epsilon, delta)
+    claim = None if epsilon is None else Guarantee(epsilon, ideal.DELTA if delta is None else delta)
     source = Source.read(model, output)
     graph = import_model(source)
     graph = replace(graph, inputs=with_features(graph.inputs, calibration))
     evidence = gather(graph, calibration, input_range)
     check_import(source, graph, take(evidence.judged, slice(_CHECKED)))
 
-    examiner = Examiner(source, graph, evidence, tolerance or _TOLERANCE, absolute_tolerance or 0)
+    mark = tolerance or (ideal.TOLERANCE if target == "ideal" else _TOLERANCE)
+    examiner = Examiner(source, graph, evidence, mark, absolute_tolerance or 0)
+    if claim:
+        return ideal.compile_guaranteed(graph, examiner, noise or Noise(), claim, tolerance)
+    if target == "ideal":
+        return ideal.compile_ideal(graph, examiner, noise or Noise(), bounded=input_range is not None)
     search = Search(graph, examiner)
     if period is None:
-        program = search.within(tolerance or _TOLERANCE)
+        program = search.within(mark)
     else:
         program = search.at_period(int(period), tolerance)
     check_fit(program.circuit.graph)

@@ -12,11 +12,13 @@ import numpy as np
 
 from onespike.compiler.circuit import Circuit
 from onespike.compiler.errors import InputError, SaturationError
+from onespike.compiler.ideal.guarantee import Guarantee
 from onespike.compiler.layers import Values
 from onespike.compiler.loihi.code import GridCode
 from onespike.compiler.maps import Array
 from onespike.compiler.source import Source
 from onespike.runtime.accuracy import Accuracy, Scores, Tally
+from onespike.runtime.batches import Advance, in_batches
 from onespike.runtime.files import PathLike
 from onespike.runtime.progress import Progress
 from onespike.runtime.samples import Samples, as_samples, count, take
@@ -51,13 +53,15 @@ class Program:
     """A network of single spikes, with the source model that it stands for.
 
     `usual_clipping` holds, by layer, how many neurons ordinary data leaves at an open end of
-    their range. A program that approximates a function has no `source`.
+    their range. A program that approximates a function has no `source`. An ideal one that was
+    compiled with `epsilon` has a `guarantee`.
     """
 
     circuit: Circuit
     source: Source | None
     accuracy: Accuracy
     usual_clipping: Mapping[str, int] = field(default_factory=dict)
+    guarantee: Guarantee | None = None
 
     @property
     def target(self) -> str:
@@ -143,12 +147,8 @@ class Program:
         """What `read` makes of each chunk of the samples, in order. An executor pickles `read`."""
         total, graph = count(samples), self.circuit.graph
         if backend == "lava" and self.target == "loihi":
-            from onespike.backends import lava
-
-            everything = take(samples, slice(None))
-            inputs = self._inputs(everything)
-            recording = lava.run(graph, self._spikes(inputs), python=lava_python)
-            yield read(self, Chunk(0, everything, inputs, recording.times(graph)))
+            work = partial(self._in_lava, read, lava_python)
+            yield from in_batches(work, samples, graph.neurons, executor)
         elif backend == "cpu":
             if seed is None and self.target == "ideal":
                 seed = int(np.random.default_rng().integers(2**62))
@@ -193,6 +193,20 @@ class Program:
         noise = {"seed": seed} if self.target == "ideal" else {}
         times = self.simulator.run(self._spikes(inputs), first_sample=first, **noise)
         return read(self, Chunk(first, samples, inputs, times))
+
+    def _in_lava(
+        self,
+        read: Callable[[Program, Chunk], R],
+        python: PathLike | None,
+        progress: Advance,
+        job: tuple[int, Samples],
+    ) -> R:
+        from onespike.backends import lava
+
+        first, samples = job
+        inputs, graph = self._inputs(samples), self.circuit.graph
+        recording = lava.run(graph, self._spikes(inputs), python=python, progress=progress)
+        return read(self, Chunk(first, samples, inputs, recording.times(graph, first)))
 
     def _times(self, chunk: Chunk) -> dict[str, Array]:
         return {name: chunk.times[:, at] for name, at in self.circuit.graph.columns.items()}

@@ -1,0 +1,142 @@
+"""Populations that advance together: those of one recurrent loop, or one on its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from onespike.backends.formal.firing import Rule
+from onespike.backends.formal.sweep import Wiring, sweep
+from onespike.compiler.errors import GraphError
+from onespike.compiler.ideal.model import Delayed, Formal, Piecewise
+from onespike.compiler.maps import Array
+from onespike.compiler.spiking import Population, Projection, SpikingGraph
+
+Trains = Mapping[str, Array]  # by population, `(samples, neurons, spikes)`, padded with infinity
+
+MOST_SLICES = 1_000_000
+MOST_SPIKES = 100_000_000  # places for one group's spikes, over the samples of a chunk
+_NO_RECOVERY = Piecewise(np.zeros((1, 2)), np.zeros((1, 2)))
+
+
+def neuron_of(population: Population) -> Formal:
+    neuron = population.neuron
+    if not isinstance(neuron, Formal) or len(neuron.threshold) != population.size:
+        raise GraphError(f'"{population.name}" needs formal neurons, with a threshold for each')
+    return neuron
+
+
+def response_of(projection: Projection) -> Piecewise:
+    if not isinstance(projection.response, Piecewise):
+        raise GraphError(f'the synapses into "{projection.target}" have no response function')
+    return projection.response
+
+
+def delays_of(projection: Projection) -> Array:
+    """One delay for each synapse, or one for them all."""
+    synapses = projection.synapses
+    own = synapses.delays[synapses.weights != 0] if isinstance(synapses, Delayed) else np.zeros(1)
+    return np.asarray(projection.delay + own)
+
+
+class Group:
+    """Advances in slices of time so short that no spike within one can act within it."""
+
+    def __init__(self, graph: SpikingGraph, names: Sequence[str], duration: float) -> None:
+        self._graph, self._names, self._duration = graph, names, duration
+        incoming = [projection for name in names for projection in graph.into(name)]
+        self._sources = [*dict.fromkeys(p.source for p in incoming if p.source not in names)]
+        held = [*self._sources, *names]
+        starts = accumulate((graph[name].size for name in held), initial=0)
+        self._starts = dict(zip(held, starts, strict=False))
+        self._members = {
+            name: (self._wire(name), Rule.of(neuron_of(graph[name]))) for name in names
+        }
+        lags = [
+            delays_of(p).min(initial=math.inf) + response_of(p).onset
+            for p in incoming
+            if p.source in names
+        ]
+        self._lag = min(lags, default=math.inf)
+        if self._lag * MOST_SLICES < duration:
+            raise GraphError(
+                f'a recurrent synapse into or beyond "{names[0]}" has the delay {self._lag:g}; for '
+                f"a duration of {duration:g}, give each at least {duration / MOST_SLICES:g}"
+            )
+
+    def _wire(self, name: str) -> Wiring:
+        population, projections = self._graph[name], self._graph.into(name)
+        neuron = neuron_of(population)
+        recovery = neuron.recovery or _NO_RECOVERY
+        times, values = [recovery.times[0]], [recovery.values[0]]
+        columns = [(np.empty(0, int), np.empty(0, int), np.empty(0), np.empty(0), np.empty(0, int))]
+        for projection in projections:
+            synapses, response = projection.synapses.unrolled(), response_of(projection)
+            columns.append(
+                (
+                    synapses.targets,
+                    synapses.sources + self._starts[projection.source],
+                    synapses.weights,
+                    np.broadcast_to(delays_of(projection), synapses.weights.shape),
+                    len(times) + synapses.targets % len(response.times),
+                )
+            )
+            times.extend(response.times)
+            values.extend(response.values)
+        targets, sources, weights, delays, shapes = map(np.concatenate, zip(*columns, strict=True))
+        fan_in = np.bincount(targets, minlength=population.size)
+        if neuron.averages:
+            weights = weights / fan_in[targets]
+        order = np.argsort(targets, kind="stable")
+        return Wiring(
+            neuron.threshold.astype(float),
+            np.r_[0, fan_in.cumsum()],
+            sources[order],
+            weights[order],
+            delays[order],
+            shapes[order],
+            np.cumsum([0, *map(len, times)]),
+            np.concatenate(times, dtype=float),
+            np.concatenate(values, dtype=float),
+        )
+
+    def run(self, trains: Trains, keys: Array) -> dict[str, Array]:
+        """The members' spike trains, from those of their sources."""
+        neurons, room = sum(self._graph[name].size for name in self._names), 1
+        while room * neurons * len(keys) <= MOST_SPIKES:
+            if (fired := self._attempt(trains, keys, room)) is not None:
+                return fired
+            room *= 4
+        raise GraphError(
+            f'"{self._names[0]}" fires too often to keep its spikes; shorten the duration, or '
+            "lengthen its refractory period"
+        )
+
+    def _attempt(self, trains: Trains, keys: Array, room: int) -> dict[str, Array] | None:
+        """The trains, unless some neuron fires more than `room` times."""
+        samples, graph = len(keys), self._graph
+        held = [trains[name] for name in self._sources]
+        # A neuron's events are queued a slice at a time, so long trains take many slices.
+        busiest = max((train.shape[2] for train in held), default=1)
+        slices = max(math.ceil(self._duration / self._lag), busiest, 1)
+        step = min(self._lag, self._duration / busiest if busiest else self._duration)
+        held += [np.full((samples, graph[name].size, room), np.inf) for name in self._names]
+        spikes = np.concatenate([train.reshape(samples, -1) for train in held], axis=1)
+        places = np.r_[0, np.concatenate([np.full(t.shape[1], t.shape[2]) for t in held]).cumsum()]
+        fired = {name: np.zeros((samples, graph[name].size), np.int64) for name in self._names}
+        patience = {name: np.full(counts.shape, -1.0) for name, counts in fired.items()}
+        for start, stop in pairwise(np.r_[np.arange(slices) * step, self._duration]):
+            for name, (wiring, rule) in self._members.items():
+                state = self._starts[name], fired[name], patience[name]
+                first = graph.columns[name].start
+                if not sweep(wiring, rule, keys, first, spikes, places, *state, start, stop):
+                    return None
+        result = {}
+        for name, counts in fired.items():
+            place = places[self._starts[name]]
+            own = spikes[:, place : place + counts.shape[1] * room].reshape(*counts.shape, room)
+            result[name] = own[:, :, : max(counts.max(), 1)]
+        return result
