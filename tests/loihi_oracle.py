@@ -86,7 +86,9 @@ class Builder:
 
     def given(self, samples):
         size = samples, self.populations[1].size
-        return {"x": self.rng.integers(1, self.half + 1, size).astype(np.int16)}
+        steps = self.rng.integers(1, self.half + 1, size)
+        blank = self.rng.random(size) < self.rng.choice([0, 0.5, 0.9, 1], (samples, 1))
+        return {"x": np.where(blank, 1, steps).astype(np.int16)}
 
     def weights(self, fan_in, *shape):
         """Small enough that a neuron's sum stays within a few thousand."""
@@ -120,7 +122,7 @@ class Builder:
         opens = max(source.window.first for source, *_ in feeds)
         start, vth = opens + 1, 50_000
         dv = round(4096 * (1 - 0.5 ** (1 / (half - 1)))) if dv is None else dv
-        bias = self.rng.integers(-500, 500, size) * 16 // period
+        bias = self.rng.integers(self.rng.choice([-500, 0]), 500, size) * 16 // period
         neuron = lif(size, 4095, dv, vth, bias, self.rng.integers(0, 4, size), 0, period, start)
         wired = [(s, synapses, e, opens - s.window.first) for s, synapses, e in feeds]
 

@@ -19,19 +19,30 @@ inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 
 
 @inlined
-def decay(x: Any, rate: int, gentle: bool) -> Any:
-    """`trunc(x * (4096 - rate) / 4096)` within 32 bits. It is `gentle` if `x * rate` fits them."""
+def decay(x: Any, rate: int, gentle: bool, signed: bool) -> Any:
+    """`trunc(x * (4096 - rate) / 4096)`, within 32 bits.
+
+    It is quicker if `gentle`, where `x * rate` fits them, and if `x` is not `signed` but 0 or more.
+    """
     if gentle:
         whole, scaled = x, x * -rate
     else:
         whole, scaled = (x >> SHIFT) * (ONE - rate), (x & (ONE - 1)) * (ONE - rate)
-    return whole + (np.where(x < 0, scaled + (ONE - 1), scaled) >> SHIFT)
+    return whole + ((np.where(x < 0, scaled + (ONE - 1), scaled) if signed else scaled) >> SHIFT)
 
 
 @inlined
 def step(
-    u: Any, v: Any, fired: Any, current: Any, bias: Any, du: int, dv: int, gentle: bool = False
+    u: Any,
+    v: Any,
+    fired: Any,
+    current: Any,
+    bias: Any,
+    du: int,
+    dv: int,
+    gentle: bool = False,
+    signed: bool = True,
 ) -> tuple[Any, Any]:
     """The raw `u` and `v` one step later. The neurons that have just `fired` start from zero."""
-    u = current if du == FORGETFUL else current + decay(u, du + 1, gentle)
-    return u, np.where(fired, 0, decay(v, dv, gentle)) + (u + bias)
+    u = current if du == FORGETFUL else current + decay(u, du + 1, gentle, signed)
+    return u, np.where(fired, 0, decay(v, dv, gentle, signed)) + (u + bias)

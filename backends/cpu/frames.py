@@ -85,6 +85,14 @@ class Frame:
         highest = rise + self.bias.clip(0) * _sum_of_decay(lif.dv, phases)
         return phases if highest.max() <= RAW * lif.vth else 0
 
+    @property
+    def rises(self) -> int:
+        """The phase from which no feed arrives, and the clock and the bias take no state below 0."""
+        if self.bias.min() < 0:
+            return self.period
+        lowers = RAW * self.drive < (-self.bias if self.lif.du == FORGETFUL else 0)
+        return int((self.pulses[lowers.any(1)] + 1).max(initial=self.listens))
+
     @cached_property
     def _extremes(self) -> tuple[float, float, float, float]:
         """Bounds, for any input, on the size of a step's input and of `u`, and on `-v` and `v`.

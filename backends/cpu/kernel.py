@@ -14,7 +14,16 @@ import numpy as np
 from onespike.backends.cpu.dynamics import FORGETFUL, RAW, inlined, step
 from onespike.backends.cpu.synapses import bundle, deliver, deliver_bundles, deliver_shared
 from onespike.backends.cpu.tables import BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
-from onespike.backends.cpu.vectors import Pointer, advanced, bits_of, gather, load, pointer, store
+from onespike.backends.cpu.vectors import (
+    Pointer,
+    advanced,
+    any_of,
+    bits_of,
+    gather,
+    load,
+    pointer,
+    store,
+)
 from onespike.compiler.maps import Array
 
 BLOCK = 32  # samples that pass through a strip while its weights are in the cache
@@ -168,24 +177,29 @@ def _frame(
     dv: int,
     gentle: bool,
 ) -> None:
-    """Step a tile through its frame, which empties the inbox, and tally each neuron's spikes."""
+    """Step a tile through its frame, which empties the inbox, and tally each neuron's spikes.
+
+    The three loops take the same step. The first and the last leave out what cannot happen in them.
+    """
     inbox, bias, threshold = scratch.inbox, gather(drives, at, STRIP), layer.threshold
     u = v = tally = zero = bias * 0
     for phase in range(layer.silent):
         current = (zero + load(inbox, phase * TILE, TILE)) * RAW
         store(inbox, phase * TILE, zero)
-        u, v = step(u, v, zero > 0, current, bias, du, dv, gentle)
-    for phase in range(layer.silent, layer.listens):
-        current = (zero + load(inbox, phase * TILE, TILE)) * RAW
-        store(inbox, phase * TILE, zero)
+        u, v = step(u, v, zero > 0, current, bias, du, dv, gentle, True)
+    now, period, rises = layer.silent, len(schedule), layer.rises
+    while now < rises or (now < period and any_of((v if du == FORGETFUL else u | v) < 0)):
+        current = (zero + load(inbox, now * TILE, TILE)) * RAW
+        store(inbox, now * TILE, zero)
+        clock = gather(advanced(drives, schedule[now] * STRIP), at, STRIP) - bias
+        tally = np.where(v > threshold, tally + (SPIKE + now - 1), tally)
+        u, v = step(u, v, v > threshold, current + clock, bias, du, dv, gentle, True)
+        now += 1
+    for phase in range(now, period):
         clock = gather(advanced(drives, schedule[phase] * STRIP), at, STRIP) - bias
         tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
-        u, v = step(u, v, v > threshold, current + clock, bias, du, dv, gentle)
-    for phase in range(layer.listens, len(schedule)):
-        clock = gather(advanced(drives, schedule[phase] * STRIP), at, STRIP) - bias
-        tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
-        u, v = step(u, v, v > threshold, clock, bias, du, dv, gentle)
-    store(scratch.tallies, 0, np.where(v > threshold, tally + (SPIKE + len(schedule) - 1), tally))
+        u, v = step(u, v, v > threshold, clock, bias, du, dv, gentle, False)
+    store(scratch.tallies, 0, np.where(v > threshold, tally + (SPIKE + period - 1), tally))
 
 
 @inlined

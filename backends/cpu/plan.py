@@ -91,6 +91,7 @@ class _Planner:
             start=frame.start,
             silent=frame.silent,
             listens=frame.listens,
+            rises=frame.rises,
             du=frame.lif.du,
             dv=frame.lif.dv,
             threshold=RAW * frame.lif.vth,

@@ -10,8 +10,16 @@ from typing import Any
 
 from onespike.backends.cpu.dynamics import inlined
 from onespike.backends.cpu.tables import BUNDLE, SLOTS, STRIP, TILE, Slots, Tables
-from onespike.backends.cpu.vectors import Pointer, Vector, advanced, load, pointer, store
-from onespike.compiler.maps import Array
+from onespike.backends.cpu.vectors import (
+    Pointer,
+    Vector,
+    advanced,
+    bits_of,
+    load,
+    lowest_bit,
+    pointer,
+    store,
+)
 
 
 @inlined
@@ -53,6 +61,17 @@ def _lists(bundles: Pointer, sample: int, layer: Any, matrix: Any) -> tuple[Poin
 
 
 @inlined
+def _later(steps: Pointer, count: int, step: int) -> int:
+    """A bit for each of the first `count` spikes, up to `STRIP` of them, that is after `step`."""
+    if count >= STRIP:
+        return int(bits_of(load(steps, 0, STRIP) > step))
+    bits = 0
+    for lane in range(count):
+        bits |= (steps[lane] > step) << lane
+    return bits
+
+
+@inlined
 def bundle(times: Pointer, sample: int, layer: Any, matrix: Any, scratch: Any) -> None:
     """Group a sample's spikes by phase, so that the rows of each group can be summed first.
 
@@ -60,19 +79,21 @@ def bundle(times: Pointer, sample: int, layer: Any, matrix: Any, scratch: Any) -
     out: they are often the most, and as every source fires once, they bring what no other does.
     """
     counts, phases, members = _lists(scratch.bundles, sample, layer, matrix)
-    steps, shift, earliest = advanced(times, matrix.column), matrix.shift, matrix.earliest
-    cursors, top = scratch.cursors, sample % SLOTS
+    cursors, shift, top = scratch.cursors, matrix.shift, sample % SLOTS
     for phase in range(layer.listens):
         cursors[phase] = 0  # the next free place in the phase's bundle
-    for source in range(matrix.sources):
-        # No branch could be predicted, so a spike that is left out goes to an unopened bundle.
-        phase = steps[source] + shift
-        full, kept = cursors[phase] & (BUNDLE - 1) == 0, phase != earliest
-        place = top * BUNDLE if full else cursors[phase]
-        cursors[phase] = place + kept
-        phases[top], members[place] = phase, (1 + source) * STRIP
-        top += SLOTS * (full & kept)
-    members[top * BUNDLE] = 0
+    for first in range(0, matrix.sources, STRIP):
+        steps = advanced(times, matrix.column + first)
+        left = _later(steps, matrix.sources - first, matrix.earliest - shift)
+        while left:
+            lane, left = lowest_bit(left), left & (left - 1)
+            phase = steps[lane] + shift
+            full = cursors[phase] & (BUNDLE - 1) == 0
+            place = top * BUNDLE if full else cursors[phase]
+            # No branch could be predicted, so the next bundle gets a phase even if it stays shut.
+            phases[top], members[place] = phase, (1 + first + lane) * STRIP
+            cursors[phase] = place + 1
+            top += SLOTS * full
     counts[sample % SLOTS] = top // SLOTS
 
 

@@ -31,6 +31,7 @@ class Layer(NamedTuple):
     start: int = 0  # the step of phase 0
     silent: int = 0  # phases in which no neuron can fire
     listens: int = 0  # phases in which spikes of other layers can arrive
+    rises: int = 0  # the phase from which nothing arrives that could take a state below 0
     du: int = 0
     dv: int = 0
     threshold: int = 0  # raw

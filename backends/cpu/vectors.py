@@ -153,3 +153,20 @@ def bits_of(typing: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(operands[0], ir.IntType(mask.lanes)), ir.IntType(64))
 
     return types.int64(mask), build
+
+
+@intrinsic
+def any_of(typing: Any, mask: Any) -> Any:
+    """Whether a comparison holds in any lane."""
+    bits = ir.IntType(mask.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.icmp_unsigned("!=", builder.bitcast(operands[0], bits), bits(0))
+
+    return types.boolean(mask), build
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set in an integer other than 0."""
+    return bits(bits), lambda _, builder, __, operands: builder.cttz(operands[0], cgutils.true_bit)
