@@ -67,6 +67,11 @@ class Head:
         return groups.reshape(len(rows), rows.shape[1] // (self.width if self.chooses else 1))
 
 
+def input_layer(name: str) -> str:
+    """The name of an input's layer: the input's own, unless that is the clock's."""
+    return "clock input" if name == "clock" else name
+
+
 @dataclass(frozen=True, eq=False)
 class InputPort:
     """The model's input `name`. Unit `i` of its layer is a sample's element `order[i]`."""
@@ -78,8 +83,7 @@ class InputPort:
 
     @property
     def layer(self) -> str:
-        """The port's own name, unless that is the clock's."""
-        return "clock input" if self.name == "clock" else self.name
+        return input_layer(self.name)
 
     def units(self, x: Array) -> Array:
         """The layer's values for samples of `(samples, *shape)`."""

@@ -34,8 +34,8 @@ class Feed(NamedTuple):
 class Source:
     """An ONNX model in one piece, cut down to what its `outputs` need.
 
-    The graph's own outputs are the tensors that hold the scores of `outputs`. `batch` is the
-    number of samples that the model takes at a time, or 0 where it declares none.
+    All its floats are float32. `batch` is the number of samples that the model takes at a time,
+    or 0 where it declares none.
     """
 
     model: bytes
@@ -82,8 +82,7 @@ class Source:
         runs = [self._run(inputs, slice(start, start + step)) for start in range(0, samples, step)]
         scores = {}
         for name, parts in zip(self.outputs, zip(*runs, strict=True), strict=True):
-            rows = np.concatenate(parts)[:samples]
-            scores[name] = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
+            scores[name] = np.concatenate(parts)[:samples].astype(np.float32, copy=False)
         return scores
 
     @cached_property
@@ -98,13 +97,16 @@ class Source:
 
     @cached_property
     def _session(self) -> Any:
+        import onnx
+
+        from onespike.compiler.importer.reading import cut
         from onespike.compiler.importer.sessions import Session
 
-        return Session(self.model)
+        return Session(cut(onnx.load_model_from_string(self.model), self.scored))
 
     def _run(self, inputs: Mapping[str, Array], part: slice) -> list[Array]:
         feeds = {
-            name: inputs[name][part if batched else part.start]
+            name: inputs[name][part] if batched else inputs[name][part.start, ...]
             for name, _, _, batched in self.inputs
         }
         samples = len(inputs[self.inputs[0].name][part])

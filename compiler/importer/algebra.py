@@ -61,7 +61,7 @@ def matrix_of(weights: LinearMap) -> Array | sparse.csr_matrix:
 def from_matrix(matrix: Array | sparse.spmatrix) -> LinearMap:
     """The map of a matrix of `(inputs, outputs)`, `Dense` or `Sparse` as suits it."""
     inputs, outputs = matrix.shape
-    used = matrix.count_nonzero() if sparse.issparse(matrix) else np.count_nonzero(matrix)
+    used = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.count_nonzero()
     if used > max(outputs, _DENSITY * inputs * outputs):
         return Dense(
             np.ascontiguousarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
@@ -92,9 +92,8 @@ def composed(first: LinearMap, second: LinearMap) -> LinearMap | None:
     if (gains := gains_of(second)) is not None and (shared[1] or not shared[0]):
         return first.with_weights(first.weights * first.target_of_weights(gains))
     budget = max(_GROWTH * (cost(first) + cost(second)), _FEW)
-    if isinstance(first, Conv) and isinstance(second, Conv):
-        if (both := _composed_convs(first, second)) is not None:
-            return both if cost(both) <= budget else None
+    if isinstance(first, Conv) and isinstance(second, Conv) and (both := _joined(first, second)):
+        return both if cost(both) <= budget else None
     if any(isinstance(each, Conv) and cost(each) > _UNSHARED for each in (first, second)):
         if not isinstance(first, Dense) or first.size[0] * second.size[1] > budget:
             return None
@@ -106,7 +105,7 @@ def composed(first: LinearMap, second: LinearMap) -> LinearMap | None:
     return from_matrix(matrix_of(first) @ matrix_of(second))
 
 
-def _composed_convs(first: Conv, second: Conv) -> Conv | None:
+def _joined(first: Conv, second: Conv) -> Conv | None:
     """One convolution for two, if there is one: padding between them may rule it out."""
     inner = np.multiply(first.dilations, second.spread)
     outer = np.multiply(second.dilations, first.strides)

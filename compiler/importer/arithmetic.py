@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from onespike.compiler.importer.algebra import gains_of
-from onespike.compiler.importer.expressions import Expression, Refusal, Step, peeled, scaled
+from onespike.compiler.importer.expressions import Expression, Mixing, Refusal, Step, peeled, scaled
 from onespike.compiler.importer.network import Network
 from onespike.compiler.importer.nodes import Value, finite
 from onespike.compiler.importer.selections import Selection, is_permutation
-from onespike.compiler.importer.tensors import Tensor, mixing
+from onespike.compiler.importer.tensors import Tensor
 from onespike.compiler.maps import Array, Conv, Shape
 
 _MOST_STEPS = 100  # in one activation; a longer chain goes on in another layer
@@ -50,7 +50,7 @@ def _aligned(network: Network, operands: Sequence[Value]) -> list[Value]:
     shape = np.broadcast_shapes(*(x.shape for x in operands))
     aligned = [x.broadcast(shape) if isinstance(x, Tensor) else x for x in operands]
     if len({x.axis for x in aligned if isinstance(x, Tensor)}) > 1:
-        raise mixing()
+        raise Mixing
     return [compact(network, x) if isinstance(x, Tensor) else x for x in aligned]
 
 
@@ -74,6 +74,8 @@ def _share_root(tensors: Sequence[Tensor]) -> bool:
 
 def related(network: Network, operands: Sequence[Value]) -> bool:
     """Whether all that varies among the operands stems, element by element, from one sum."""
+    if len({x.cells.size for x in operands if isinstance(x, Tensor)}) > 1:
+        return False
     return _share_root([x for x in _aligned(network, operands) if isinstance(x, Tensor)])
 
 
@@ -86,11 +88,10 @@ def scale(network: Network, x: Tensor, gain: Array | float, offset: Array | floa
 
 def apply(network: Network, operator: str, function: Callable[..., Array], *given: Value) -> Tensor:
     """`function` of constants and of related tensors."""
-    aligned = _aligned(network, given)
-    tensors = [x for x in aligned if isinstance(x, Tensor)]
-    if not _share_root(tensors):
+    if not related(network, given):
         raise Refusal("it is a product or the like of two tensors that vary, not a weighted sum")
-    first = tensors[0]
+    aligned = _aligned(network, given)
+    first = next(x for x in aligned if isinstance(x, Tensor))
     operands = tuple(
         x.expression if isinstance(x, Tensor) else _per_unit(first, finite(x)) for x in aligned
     )
@@ -102,7 +103,7 @@ def add(network: Network, a: Value, b: Value) -> Value:
     if not isinstance(a, Tensor):
         a, b = b, a
     if not isinstance(a, Tensor):
-        return np.asarray(a + b)  # type: ignore[operator]
+        return np.asarray(a + b)
     if not isinstance(b, Tensor):
         return scale(network, a, 1, b)
     x, y = (each for each in _aligned(network, (a, b)) if isinstance(each, Tensor))

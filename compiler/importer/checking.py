@@ -13,14 +13,21 @@ from onespike.compiler.source import Source
 
 _SAMPLES = 16
 _TOLERANCE = 1e-3  # of the outputs' spread
-_NUDGE = 4  # units in the last place
+_ROUNDING = 8  # times the difference that float32 makes to the layers' own answer
+_STRAYS = 1 / 8  # of the samples: rounding may put one on the other side of a threshold gate
 
 
 def check_import(source: Source, graph: LayerGraph, inputs: Mapping[str, Array]) -> None:
     """Raises `ModelError` unless the layers reproduce onnxruntime on the first few samples."""
     inputs = source.cast({name: x[:_SAMPLES] for name, x in inputs.items()})
     wanted = source.scores(inputs)
-    got = graph.scores({p.layer: p.units(inputs[p.name].astype(float)) for p in graph.inputs})
+    with np.errstate(all="ignore"):  # an overflow is the model's own, and is reported below
+        got, rounded = (
+            graph.scores(
+                {port.layer: port.units(inputs[port.name].astype(dtype)) for port in graph.inputs}
+            )
+            for dtype in (np.float64, np.float32)
+        )
     for name, want in wanted.items():
         if not np.isfinite(want).all():
             sample = int(np.argmin(np.isfinite(want).all(1)))
@@ -28,9 +35,15 @@ def check_import(source: Source, graph: LayerGraph, inputs: Mapping[str, Array])
                 f'the model itself gives NaN or infinity in "{name}" for sample {sample}; '
                 "check the scale of the samples or of the input range"
             )
-        allowed = _TOLERANCE * want.std(0).max() + 1e-4 * abs(want).max()
-        if got[name].shape != want.shape or not np.all(abs(got[name] - want) <= allowed):
+        if got[name].shape != want.shape or _strays(got[name], rounded[name], want) > _STRAYS:
             raise ModelError(
                 f'the imported layers do not reproduce onnxruntime in "{name}", so nothing was '
                 "compiled; this is a fault in onespike: please report it with the model"
             )
+
+
+def _strays(got: Array, rounded: Array, want: Array) -> float:
+    """The share of the samples whose scores differ by more than rounding explains."""
+    rounding = np.median(abs(got - rounded).max(1)) + 1e-5 * abs(want).max()
+    allowed = _TOLERANCE * want.std(0, dtype=float).max() + _ROUNDING * rounding
+    return float(np.mean(~(abs(got - want) <= allowed).all(1)))

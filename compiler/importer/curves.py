@@ -92,18 +92,18 @@ class Curve:
 
 
 class Monotone(NamedTuple):
-    """A curve as `offset + Σ sign * part(mirror * z)`, with every part non-decreasing."""
+    """A curve as `rising(mirror * z)`, or as `offset + rising(z) - falling(z)`, by channel."""
 
-    parts: tuple[tuple[int, Activation], ...]
+    parts: tuple[Activation, ...]
     mirror: Array
     offset: Array
 
 
 def monotone(curve: Curve) -> Monotone:
     """One part if each channel only rises or only falls; else a rising and a falling part."""
-    one, zero = np.array(1.0), np.array(0.0)
+    one, zero = np.ones(1), np.zeros(1)
     if [line.operator for line in curve.lines] == ["Relu"]:
-        return Monotone(((1, RELU),), one, zero)
+        return Monotone((RELU,), one, zero)
     channels = max(map(len, curve.constants), default=1)
     blocks = [curve.taken(slice(at, at + _BLOCK)) for at in range(0, channels, _BLOCK)]
     low, high = np.concatenate([_finite_range(block) for block in blocks], axis=1)
@@ -115,9 +115,9 @@ def monotone(curve: Curve) -> Monotone:
         mirror = np.array([float(direction) for direction, _ in courses])
         if (mirror < 0).any():
             curve = curve.after(np.multiply, mirror)
-        return Monotone(((1, Activation(curve.name, curve)),), mirror, zero)
+        return Monotone((Activation(curve.name, curve),), mirror, zero)
     anchor = np.array([turns[0] if turns else 0.0 for _, turns in courses])
-    parts = tuple((sign, _part(curve, courses, anchor, sign)) for sign in (1, -1))
+    parts = tuple(_part(curve, courses, anchor, sign) for sign in (1, -1))
     return Monotone(parts, one, curve(anchor))
 
 

@@ -19,6 +19,15 @@ class Refusal(Exception):
     def __init__(self, reason: str, way_on: str = "") -> None:
         super().__init__(reason)
         self.way_on = way_on
+        self.where: tuple[str, str] | None = None  # the node and operator, if an earlier one
+
+
+class Mixing(Refusal):
+    def __init__(self) -> None:
+        super().__init__(
+            "it mixes the samples of a batch, or treats them differently",
+            "export the model with the samples along the first axis, one to a row",
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,4 +27,5 @@ LAYERS = Limit(1_000, "layers")
 UNITS = Limit(10_000_000, "units")  # below 2**24, so that a float32 can number them
 SYNAPSES = Limit(4_000_000_000, "synapses")
 ELEMENTS = Limit(1 << 27, "elements in one tensor")
-CONSTANTS = Limit(1 << 28, "elements in computed constants")
+TRACED = Limit(1 << 28, "elements in all the tensors of one sample")
+FOLDED = Limit(1 << 25, "elements in computed constants, beyond one for each byte of its file")

@@ -17,13 +17,12 @@ from onespike.compiler.importer.algebra import (
     composed,
     cost,
     diagonal,
-    gains_of,
     per_channel,
 )
 from onespike.compiler.importer.curves import Curve, monotone
 from onespike.compiler.importer.expressions import Affine, Expression, Refusal, Step, peeled
 from onespike.compiler.importer.selections import Selection, is_permutation
-from onespike.compiler.layers import Layer, Max, Term, Units
+from onespike.compiler.layers import Layer, Term, Units
 from onespike.compiler.maps import Array, Conv, LinearMap, Shape, per_unit
 
 _MOST_TERMS = 3  # a longer running sum gets a layer, or every reader would repeat all its terms
@@ -50,6 +49,7 @@ class Network:
         self.label = ""  # of the node being traced
         self.compacted: dict[Hashable, tuple[Affine, Array]] = {}
         self._made: dict[Expression, Affine] = {}
+        self._names = {"clock"}
         self._units = self._synapses = 0
 
     def add(self, layer: Layer) -> Affine:
@@ -60,33 +60,37 @@ class Network:
         limits.UNITS.check(self._units)
         limits.SYNAPSES.check(self._synapses)
         self.layers[layer.name] = layer
+        self._names.add(layer.name)
         term = Term(layer.name, diagonal(np.array(1.0), layer.shape))
         return Affine(layer.name, layer.shape, (term,), np.zeros(layer.shape.size))
 
     def free_name(self, label: str) -> str:
-        """A readable name that no layer, relay or clock has."""
+        """Takes a readable name that no layer, relay or clock has."""
         stem = re.sub(r"[^\w./:-]+", "_", label).strip("/_")[-_LONGEST_NAME:] or "layer"
+        stem = f"layer_{stem}" if stem.isdigit() else stem
         names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
-        return next(name for name in names if name not in self.layers and name != "clock")
+        name = next(name for name in names if name not in self._names)
+        self._names.add(name)
+        return name
 
     def affine(self, value: Expression) -> Affine:
         """`value` as a sum of layers; an activation in it becomes a layer now."""
         if value not in self._made and isinstance(value, Step):
             inner, scale, offset = peeled(value)
             if inner is value:
-                self._made[value] = self._activated(value)
+                self._made[value] = self.activated(value)
             else:
                 self._made[value] = self.scaled(self.affine(inner), scale, offset)
         made = self._made.get(value, value.root)
         return self._made.get(made, made)
 
-    def scaled(self, x: Affine, scale: Array, offset: Array) -> Affine:
+    def scaled(self, x: Affine, scale: Array, offset: Array | float = 0) -> Affine:
         if np.any(scale != 1):
             x = self.mapped(x, diagonal(scale, x.shape), x.shape, x.label)
-        return replace(x, bias=x.bias + offset) if offset.any() else x
+        return replace(x, bias=x.bias + offset) if np.any(offset) else x
 
     def mapped(self, x: Affine, weights: LinearMap, shape: Shape, label: str = "") -> Affine:
-        """`weights` applied to `x`: folded into its terms, or after a layer where that is cheaper."""
+        """`weights` applied to `x`: folded into its terms, or after a layer if that is cheaper."""
         limits.UNITS.check(shape.size)
         limits.SYNAPSES.check(self._synapses + cost(weights))
         terms = []
@@ -105,7 +109,7 @@ class Network:
         return x
 
     def image(self, value: Expression, order: Array, shape: Shape) -> Affine:
-        """Like `selected`, for a window to slide over: its terms are convolutions if they can be."""
+        """Like `selected`, for a window to slide over: terms are convolutions if they can be."""
         x = self.selected(self.affine(value), order, shape)
         terms = []
         for source, weights in x.terms:
@@ -146,54 +150,37 @@ class Network:
             self._made[x] = self._layer(self.free_name(x.label), x, IDENTITY)
         return self._made[x]
 
-    def maximum(self, value: Expression, order: Array, windows: Conv) -> Affine:
-        """The largest of the units `order` of `value` in each window."""
-        inner, scale, _ = peeled(value)
-        if isinstance(value, Step) and isinstance(inner, Step) and (scale < 0).any():
-            value = self._activated(value)  # a negative scale must act before the maximum
-        x = self.image(value, order, windows.source)
-        (source, weights), *others = x.terms
-        gains, offset = gains_of(weights), per_channel(x.bias, x.shape.channels)
-        laid_out = self.layers[source].shape == x.shape and not others
-        gains = per_channel(gains, x.shape.channels) if laid_out and gains is not None else None
-        if gains is None or offset is None or (gains < 0).any():
-            source, gains, offset = self.held(x).label, np.ones(1), np.zeros(1)
-        largest = self.add(
-            Max(self.free_name(self.label), windows.target, (Term(source, windows),))
-        )
-        size = windows.target.size
-        return self.scaled(largest, per_unit(gains, size), per_unit(offset, size))
-
-    def _activated(self, step: Step) -> Affine:
+    def activated(self, step: Step) -> Affine:
+        """`step` as one layer or, if its function turns, as the difference of two."""
         root, name = step.root, self.free_name(step.label)
         first, *others = (each for each in step.steps if any(x is root for x in each.operands))
         linear = not others and first is not step and peeled(first)[0] is root
         start = first if linear else root  # a leading scale belongs in the weights
         curve, z = Curve.between(start, step), self.affine(start)
-        shape, order = self.layouts.get(name) or (z.shape, np.arange(z.shape.size))
-        if shape.size != z.shape.size:
-            shape, order = z.shape, np.arange(z.shape.size)
-        if any(per_channel(each[order], shape.channels) is None for each in curve.constants):
-            shape = Shape(1, 1, shape.size)
+        shape, order = self._layout(name, z.shape, curve)
         try:
             parts, mirror, offset = monotone(curve.taken(order[: shape.channels]))
         except Refusal as refusal:
-            raise Refusal(
-                f'in the activation that ends at "{name}", {refusal}', refusal.way_on
-            ) from None
-        zero = np.array(0.0)
-        z = self.scaled(
-            self.selected(z, order, shape), per_unit(np.atleast_1d(mirror), shape.size), zero
-        )
-        values = []
-        for sign, activation in parts:
-            own = name if sign > 0 else self.free_name(f"{name}.falling")
-            if sign < 0:
-                self.layouts[own] = None
-            values.append(self.scaled(self._layer(own, z, activation), np.array(float(sign)), zero))
-        total = replace(self.summed(values), label=name)
-        total = self.scaled(total, np.array(1.0), per_unit(np.atleast_1d(offset), shape.size))
-        return self.selected(total, np.argsort(order), root.shape)
+            refusal.where = step.label, step.operator
+            raise
+        z = self.scaled(self.selected(z, order, shape), per_unit(mirror, shape.size))
+        values = self._layer(name, z, parts[0])
+        for falling in parts[1:]:
+            fall = self._layer(self.free_name(f"{name}.falling"), z, falling)
+            values = self.summed([values, self.scaled(fall, np.array(-1.0))])
+            values = replace(values, label=name, bias=per_unit(offset, shape.size))
+            self.layouts[fall.label] = None  # it follows the layout of the rising part
+        return self.selected(values, np.argsort(order), root.shape)
+
+    def _layout(self, name: str, shape: Shape, curve: Curve) -> Layout:
+        """The layout asked for, else `shape`; but flat if the curve differs within a channel."""
+        layout = self.layouts.get(name)
+        if layout is None or layout.shape.size != shape.size:
+            layout = Layout(shape, np.arange(shape.size))
+        shape, order = layout
+        if any(per_channel(each[order], shape.channels) is None for each in curve.constants):
+            return Layout(Shape(1, 1, shape.size), order)
+        return layout
 
     def _layer(self, name: str, z: Affine, activation: Activation) -> Affine:
         if not z.terms:

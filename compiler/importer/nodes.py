@@ -37,6 +37,11 @@ class Node:
         return str(self.proto.op_type)
 
     @property
+    def label(self) -> str:
+        """The node's name or, as many have none, its output's."""
+        return str(self.proto.name or next(iter(self.proto.output), ""))
+
+    @property
     def opset(self) -> int:
         return self.opsets[self.proto.domain]
 
@@ -72,6 +77,12 @@ class Node:
                 "but depends on the model's input"
             )
         return np.asarray(default if value is None else value)
+
+    def constants(self, start: int = 0) -> list[Array | None]:
+        """The inputs from `start` on."""
+        return [
+            None if x is None else self.constant(i) for i, x in enumerate(self.inputs) if i >= start
+        ]
 
     def weights(self, index: int, default: Any = ()) -> Array:
         """A constant input, as finite floats."""
@@ -114,7 +125,7 @@ class Node:
             [onnx.ValueInfoProto(name=name) for name in outputs],
         )
         model = helper.make_model(graph, opset_imports=self._imports(), ir_version=IR_VERSION)
-        results = Session(model.SerializeToString()).run(outputs, feeds)
+        results = Session(model).run(outputs, feeds)
         if not all(isinstance(y, np.ndarray) for y in results):
             raise Refusal("it gives something other than a tensor")
         return results
@@ -133,12 +144,12 @@ _INFERENCE_ERRORS = (
 
 
 def finite(weights: Any) -> Array:
-    weights = np.asarray(weights, float)
-    if not np.isfinite(weights).all():
+    floats: Array = np.asarray(weights, float)
+    if not np.isfinite(floats).all():
         raise Refusal(
             "its weights hold NaN or infinity", "check that training converged, and export again"
         )
-    return weights
+    return floats
 
 
 def _type(x: Value) -> onnx.TypeProto:

@@ -42,7 +42,7 @@ def _hoisted(graph: LayerGraph, before: Units, pool: Layer, after: Units) -> Lay
         return graph
     # Where the gain is negative, f falls with the max; its negative rises, and readers undo that.
     signs = np.where(gains < 0, -1.0, 1.0)
-    layers = []
+    layers: list[Layer] = []
     for layer in graph.layers:
         if layer is before:
             layers.append(_followed(before, gains, offset, signs, after.activation))

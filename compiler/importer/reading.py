@@ -6,17 +6,19 @@ import difflib
 import graphlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_helper, helper
+from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from onespike.compiler.errors import ModelError
 from onespike.compiler.importer import limits
+from onespike.compiler.importer.protos import needed, reads, within
 from onespike.compiler.importer.sessions import IR_VERSION
+from onespike.compiler.importer.weights import load_external_data, use_float32
 from onespike.compiler.source import Feed, Source
 
 
@@ -47,55 +49,60 @@ def read_source(model: str | os.PathLike[str] | ModelProto, output: str | None) 
 def _source(whole: ModelProto, folder: Path | None, output: str | None) -> Source:
     if not (whole.graph.output and whole.opset_import):
         raise ModelError("it is empty, cut short or not an ONNX model; export or copy it again")
+    _check_names(whole)
     limits.NODES.check(_inlined_nodes(whole))
     if whole.functions:
         try:
             whole = onnx.inliner.inline_local_functions(whole)
         except (RuntimeError, onnx.checker.ValidationError) as error:
             raise ModelError(f"its functions are not valid ({error}); export it again") from None
-    graph = whole.graph
-    outputs = [value.name for value in graph.output] if output is None else [output]
-    makers = {name: node for node in graph.node for name in node.output if name}
-    nodes = _needed(graph, makers, outputs)
+    outputs = _outputs(whole.graph, output)
+    makers = {name: node for node in whole.graph.node for name in node.output if name}
+    scored = tuple(_scores_of(name, makers) for name in outputs)
+    model = cut(whole, [*outputs, *scored])
+    load_external_data(model, folder)
+    use_float32(model)
+    feeds, batch = _feeds(model.graph.input)
+    return Source(model.SerializeToString(), feeds, outputs, scored, batch)
+
+
+def cut(whole: ModelProto, outputs: Sequence[str]) -> ModelProto:
+    """A copy of the part of the model that gives these tensors, without declared shapes."""
+    nodes = needed(whole.graph, outputs)
     read = {name for node in nodes for name in reads(node)}.union(outputs)
-    stored = [tensor for tensor in graph.initializer if tensor.name in read]
+    stored = [tensor for tensor in whole.graph.initializer if tensor.name in read]
     read -= {tensor.name for tensor in stored}
-    inputs = [value for value in graph.input if value.name in read]
-    feeds, batch = _feeds(inputs)
-    scored = [_scores_of(name, makers) for name in outputs]
-    ends = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(scored)]
-    used = {node.domain for inner in _within(nodes) for node in inner} | {"", "ai.onnx"}
-    model = helper.make_model(
-        helper.make_graph(nodes, "source", inputs, ends, stored),
-        opset_imports=[opset for opset in whole.opset_import if opset.domain in used],
-        ir_version=IR_VERSION,
-    )
-    _load_external_data(model, folder)
-    return Source(model.SerializeToString(), feeds, tuple(outputs), tuple(scored), batch)
+    inputs = {value.name: value for value in whole.graph.input if value.name in read}
+    ends = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs)]
+    graph = helper.make_graph(nodes, "source", list(inputs.values()), ends, stored)
+    for node in within(graph.node):
+        node.domain = _domain(node.domain)
+    used = {""} | {node.domain for node in within(graph.node)}
+    opsets = {_domain(opset.domain): opset.version for opset in whole.opset_import}
+    imports = [helper.make_opsetid(*opset) for opset in opsets.items() if opset[0] in used]
+    return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
 
 
-def _subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
 
 
-def _within(nodes: Sequence[NodeProto]) -> Iterator[Sequence[NodeProto]]:
-    """The nodes, and those of each graph inside them. Protobuf bounds the nesting."""
-    yield nodes
-    for node in nodes:
-        for graph in _subgraphs(node):
-            yield from _within(graph.node)
-
-
-def reads(node: NodeProto) -> list[str]:
-    """The names that a node reads, with those read inside its subgraphs."""
-    return [name for nodes in _within([node]) for inner in nodes for name in inner.input if name]
+def _check_names(model: ModelProto) -> None:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    graph = model.graph
+    names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+    names += [opset.domain for opset in model.opset_import]
+    for node in within(graph.node):
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError("a name in it is damaged; export or copy it again")
 
 
 def _inlined_nodes(model: ModelProto) -> int:
     """The number of nodes once local functions are written out, found without doing so."""
 
     def calls(nodes: Sequence[NodeProto]) -> list[tuple[str, ...]]:
-        return [(n.domain, n.op_type, n.overload) for inner in _within(nodes) for n in inner]
+        return [(node.domain, node.op_type, node.overload) for node in within(nodes)]
 
     bodies = {(f.domain, f.name, f.overload): calls(f.node) for f in model.functions}
     sizes: dict[tuple[str, ...], int] = {}
@@ -107,27 +114,18 @@ def _inlined_nodes(model: ModelProto) -> int:
     return sum(sizes.get(call, 1) for call in calls(model.graph.node))
 
 
-def _needed(graph: GraphProto, makers: dict[str, NodeProto], outputs: list[str]) -> list[NodeProto]:
-    """The nodes that the outputs need, each after those it reads."""
-    known = makers.keys() | {value.name for value in (*graph.input, *graph.initializer)}
+def _outputs(graph: GraphProto, output: str | None) -> tuple[str, ...]:
+    declared = [value.name for value in graph.output]
+    known = {name for node in graph.node for name in node.output if name}
+    known.update(value.name for value in (*graph.input, *graph.initializer))
+    outputs = tuple(dict.fromkeys(declared if output is None else [output]))
     for name in outputs:
         if name not in known:
-            near = difflib.get_close_matches(name, map(str, known))
-            others = dict.fromkeys([*near, *(value.name for value in graph.output)])
-            raise ModelError(f'it has no tensor "{name}"; choose from {_quoted(others)}')
-    index = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
-    before: dict[int, list[int]] = {}
-    waiting = [index[name] for name in outputs if name in index]
-    while waiting:
-        if (i := waiting.pop()) not in before:
-            before[i] = [index[name] for name in reads(graph.node[i]) if name in index]
-            waiting += before[i]
-    if all(j < i for i in before for j in before[i]):
-        return [graph.node[i] for i in sorted(before)]
-    try:
-        return [graph.node[i] for i in graphlib.TopologicalSorter(before).static_order()]
-    except graphlib.CycleError:
-        raise ModelError("its nodes form a cycle, which ONNX forbids; export it again") from None
+            near = difflib.get_close_matches(str(name), known)
+            others = [other for other in dict.fromkeys(near + declared) if other in known]
+            way_on = f"choose from {_quoted(others)}" if others else "export it again"
+            raise ModelError(f'it has no tensor "{name}"; {way_on}')
+    return outputs
 
 
 def _quoted(names: Iterable[str]) -> str:
@@ -178,41 +176,3 @@ def _scores_of(name: str, makers: dict[str, NodeProto]) -> str:
             return str(node.output[-1])
         waiting += node.input
     return name
-
-
-def _tensors(model: ModelProto) -> Iterator[TensorProto]:
-    yield from model.graph.initializer
-    for nodes in _within(model.graph.node):
-        for node in nodes:
-            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-            yield from (tensor for graph in _subgraphs(node) for tensor in graph.initializer)
-
-
-def _load_external_data(model: ModelProto, folder: Path | None) -> None:
-    size, outside = model.ByteSize(), []
-    for tensor in filter(external_data_helper.uses_external_data, _tensors(model)):
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        where = f'the weights "{tensor.name}" are in "{entries.get("location", "")}"'
-        if folder is None:
-            raise ModelError(f"{where}, which was not loaded; pass the model's path")
-        try:
-            path = (folder / entries.get("location", "")).resolve()
-            if not path.is_relative_to(folder.resolve()):
-                raise ModelError(f"{where}, outside the model's folder; copy the file into it")
-            if not path.is_file():
-                raise ModelError(f"{where}, which is missing; put that file beside the model")
-            offset, held = int(entries.get("offset", 0)), path.stat().st_size
-            length = int(entries.get("length", held - offset))
-        except (TypeError, ValueError):
-            raise ModelError(f"{where}, at no valid place; export the model again") from None
-        if not 0 <= offset <= offset + length <= held:
-            raise ModelError(f"{where}, which is cut short; export or copy it again")
-        size += length
-        outside.append((tensor, path, offset, length))
-    limits.BYTES.check(size)
-    for tensor, path, offset, length in outside:
-        with path.open("rb") as file:
-            file.seek(offset)
-            tensor.raw_data = file.read(length)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")

@@ -15,7 +15,10 @@ _CONTROL = "If Loop Scan SequenceMap"
 _FLOAT_MODEL = "export the model as it was before quantization, since onespike does its own"
 _KINDS = {
     "GRU LSTM RNN": ("recurrent operators have no single-spike form", ""),
-    _RANDOM: ("a random operator has no fixed answer to compile", ""),
+    _RANDOM: (
+        "a random operator has no fixed answer to compile",
+        "choose a tensor that does not follow it with --output",
+    ),
     _CONTROL: ("control flow has no single-spike form", ""),
     "GroupNormalization InstanceNormalization LayerNormalization LRN RMSNormalization": (
         "it divides by a statistic of each sample, which is not a weighted sum",
@@ -28,7 +31,7 @@ _WHY = {operator: why for operators, why in _KINDS.items() for operator in opera
 
 
 class Refused(NamedTuple):
-    """A node, or an output, that cannot be compiled."""
+    """A node that cannot be compiled; or an output, which has no `operator`."""
 
     node: str
     operator: str
@@ -36,18 +39,19 @@ class Refused(NamedTuple):
     way_on: str
 
     def __str__(self) -> str:
-        where = f'node "{self.node}" ({self.operator})'
-        where = f'output "{self.node}"' if self.operator == "output" else where
-        return f"{where}: {self.reason}; {self.way_on}"
+        where = (
+            f'node "{self.node}" ({self.operator})' if self.operator else f'output "{self.node}"'
+        )
+        line = f"{where}: {self.reason}; {self.way_on}"
+        return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
-def unsupported(node: onnx.NodeProto, varies: bool, known: bool) -> Refusal | None:
-    """Why the node is refused whatever its attributes. On constants, most operators are folded."""
+def check_operator(node: onnx.NodeProto, supported: bool) -> None:
+    """Refuses a node whatever its attributes. Some cannot even be folded into constants."""
     if node.domain not in _DOMAINS:
-        return Refusal(f'operators of the domain "{node.domain}" are not supported')
-    if (varies and not known) or node.op_type in f"{_RANDOM} {_CONTROL}".split():
-        return Refusal(*_WHY.get(node.op_type, ("this operator is not supported", "")))
-    return None
+        raise Refusal(f'operators of the domain "{node.domain}" are not supported')
+    if not supported or node.op_type in f"{_RANDOM} {_CONTROL}".split():
+        raise Refusal(*_WHY.get(node.op_type, ("this operator is not supported", "")))
 
 
 def listed(refused: Sequence[Refused]) -> str:

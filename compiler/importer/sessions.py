@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import onnxruntime
+from onnx import ModelProto
 
 from onespike.compiler.errors import ModelError
 from onespike.compiler.maps import Array
@@ -29,13 +30,16 @@ def _translated() -> Iterator[None]:
 
 
 class Session:
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: ModelProto) -> None:
+        self._inputs = [value.name for value in model.graph.input]
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL
         options.intra_op_num_threads = 1  # callers spread samples over threads themselves
         with _translated():
-            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
         with _translated():
-            return list(self._session.run(outputs, feeds))
+            return list(self._session.run(outputs, {name: feeds[name] for name in self._inputs}))

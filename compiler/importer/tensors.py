@@ -13,15 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onespike.compiler.importer import limits
-from onespike.compiler.importer.expressions import Expression, Hosted, Refusal
+from onespike.compiler.importer.expressions import Expression, Hosted, Mixing, Refusal
 from onespike.compiler.maps import Array
-
-
-def mixing() -> Refusal:
-    return Refusal(
-        "it mixes the samples of a batch, or treats them differently",
-        "export the model with the samples along the first axis, one to a row",
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +52,7 @@ class Tensor:
             raise ValueError(f"its input has {self.ndim} axes, not the axes {list(axes)}")
         axes = [axis % self.ndim for axis in axes]
         if self.batch > 1 and self.axis in axes:
-            raise mixing()
+            raise Mixing
         return axes
 
     def holding(self, value: Expression | Hosted, cells: Array) -> Tensor:
@@ -82,7 +75,7 @@ class Tensor:
             return constant
         first, *others = np.split(constant, self.batch, axis)
         if not all(np.array_equal(first, other) for other in others):
-            raise mixing()
+            raise Mixing
         return first
 
 
@@ -124,4 +117,4 @@ def _one_sample(cells: Array, owners: Array, batch: int) -> tuple[Array, int]:
                 owners.reshape(split) == samples * (each >= 0)
             ).all():
                 return np.split(cells, batch, axis)[0].copy(), axis
-    raise mixing()
+    raise Mixing

@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from contextlib import suppress
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from onespike.compiler.errors import ModelError
 from onespike.compiler.importer import limits
-from onespike.compiler.importer.expressions import Affine, Refusal
+from onespike.compiler.importer.ends import close_output, open_input
+from onespike.compiler.importer.expressions import Mixing, Refusal
 from onespike.compiler.importer.network import Layout, Network, Relayout
 from onespike.compiler.importer.nodes import Node, Value
 from onespike.compiler.importer.operators import OPERATORS
-from onespike.compiler.importer.operators.heads import after_head, hosted
-from onespike.compiler.importer.reading import reads
-from onespike.compiler.importer.refusals import Refused, unsupported
-from onespike.compiler.importer.selections import Selection
-from onespike.compiler.importer.tensors import Tensor, mixing
+from onespike.compiler.importer.operators.heads import after_head
+from onespike.compiler.importer.protos import reads
+from onespike.compiler.importer.refusals import Refused, check_operator
+from onespike.compiler.importer.tensors import Tensor
 from onespike.compiler.layers import Input, LayerGraph
 from onespike.compiler.maps import Shape
-from onespike.compiler.ports import InputPort, OutputPort
-from onespike.compiler.source import Feed, Source
+from onespike.compiler.ports import OutputPort
+from onespike.compiler.source import Source
 
-_COLOURS = 4  # the most channels that mark an image's channel axis
-_SMALLEST_IMAGE = 8
+# What numpy and onnx raise when a node's inputs and attributes do not fit together.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_EXPORT_AGAIN = "export the model again"
 
 
 def trace(source: Source, batch: int) -> LayerGraph | list[Refused]:
@@ -35,201 +36,133 @@ def trace(source: Source, batch: int) -> LayerGraph | list[Refused]:
     model = onnx.load_model_from_string(source.model)
     layouts: dict[str, Layout | None] = {}
     while True:
-        try:
-            with np.errstate(all="ignore"):  # what is not finite is refused where it is used
-                return _Tracer(model, batch, Network(layouts)).graph(source)
-        except Relayout:
-            continue
+        # What is not finite is refused where it is used.
+        with suppress(Relayout), np.errstate(all="ignore"):
+            return _Tracer(source, model, batch, Network(layouts)).graph()
 
 
-@dataclass
 class _Tracer:
-    model: onnx.ModelProto
-    batch: int
-    network: Network
-    values: dict[str, Value] = field(default_factory=dict)
-    refused: list[Refused] = field(default_factory=list)
-    tainted: set[str] = field(default_factory=set)  # what follows a refused node
-    folded: int = 0
+    def __init__(self, source: Source, model: onnx.ModelProto, batch: int, network: Network):
+        self.source, self.model, self.batch, self.network = source, model, batch, network
+        self.opsets = {opset.domain: opset.version for opset in model.opset_import}
+        self.values: dict[str, Value] = {}
+        self.uses = Counter([*source.outputs, *source.scored])
+        self.waiting: deque[onnx.NodeProto] = deque()
+        self.refused: dict[tuple[str, str], Refused] = {}
+        self.tainted: set[str] = set()  # what follows a refused node
+        self.traced = self.folded = 0  # elements so far
 
-    def graph(self, source: Source) -> LayerGraph | list[Refused]:
-        inputs = tuple(map(self._input, source.inputs))
-        self._store(self.model.graph)
-        waiting = deque(self.model.graph.node)
-        uses = Counter(name for proto in waiting for name in reads(proto))
-        uses.update([*source.outputs, *source.scored])
-        while waiting:
-            proto = waiting.popleft()
-            branch = self._branch(proto)
-            if branch:
-                waiting.extendleft(reversed(branch))
-                uses.update(name for inner in branch for name in reads(inner))
-                continue
-            self._node(proto)
-            uses.subtract(proto.input)
+    def graph(self) -> LayerGraph | list[Refused]:
+        inputs = []
+        for feed in self.source.inputs:
+            port, self.values[feed.name] = open_input(self.network, feed, self.batch)
+            inputs.append(port)
+        self._enter(self.model.graph)
+        while self.waiting:
+            proto = self.waiting.popleft()
+            self._visit(
+                Node(proto, tuple(map(self.values.get, proto.input)), self.opsets, self.network)
+            )
+            self.uses.subtract(proto.input)
             for name in proto.input:
-                if not uses[name]:
+                if not self.uses[name]:
                     self.values.pop(name, None)
-        outputs = []
-        for name in source.outputs:
-            try:
-                if name not in self.tainted:
-                    outputs.append(self._output(name))
-            except Refusal as refusal:
-                way_on = refusal.way_on or "choose another tensor with --output"
-                self.refused.append(Refused(name, "output", str(refusal), way_on))
+        outputs = tuple(filter(None, map(self._output, self.source.outputs)))
         if self.refused:
-            return self.refused
-        return LayerGraph(tuple(self.network.layers.values()), inputs, tuple(outputs))
+            return list(self.refused.values())
+        return LayerGraph(tuple(self.network.layers.values()), tuple(inputs), outputs)
 
-    def _store(self, graph: onnx.GraphProto) -> None:
-        for tensor in graph.initializer:
-            self.values[tensor.name] = _array(tensor)
+    def _enter(self, graph: onnx.GraphProto, *after: onnx.NodeProto) -> None:
+        """Puts a graph's nodes next in line."""
+        self.values.update((each.name, numpy_helper.to_array(each)) for each in graph.initializer)
+        nodes = [*graph.node, *after]
+        self.uses.update(name for proto in nodes for name in reads(proto))
+        self.waiting.extendleft(reversed(nodes))
 
-    def _input(self, feed: Feed) -> InputPort:
-        name = InputPort(feed.name, (), np.empty(0)).layer
-        shape, order = self.network.layouts.get(name) or _usual_layout(feed.shape)
-        cells = np.argsort(order).reshape((1,) * feed.batched + feed.shape)
-        value = self.network.add(Input(name, shape, ()))
-        self.values[feed.name] = Tensor(value, cells, 0, self.batch)
-        return InputPort(feed.name, feed.shape, order)
-
-    def _branch(self, proto: onnx.NodeProto) -> list[onnx.NodeProto]:
-        """The nodes that stand for an If whose condition is known."""
-        condition = (
-            self.values.get(proto.input[0]) if proto.op_type == "If" and proto.input else None
-        )
-        if not isinstance(condition, np.ndarray):
-            return []
-        name = "then_branch" if condition.any() else "else_branch"
-        graph = next((each.g for each in proto.attribute if each.name == name), onnx.GraphProto())
-        self._store(graph)
-        ends = zip(graph.output, proto.output, strict=False)
-        return [*graph.node, *(onnx.helper.make_node("Identity", [a.name], [b]) for a, b in ends)]
-
-    def _node(self, proto: onnx.NodeProto) -> None:
-        if proto.domain == "ai.onnx":
-            proto.domain = ""
-        opsets = {
-            "" if o.domain == "ai.onnx" else o.domain: o.version for o in self.model.opset_import
-        }
-        node = Node(proto, tuple(map(self.values.get, proto.input)), opsets, self.network)
-        label = str(proto.name or next(iter(proto.output), ""))
-        self.network.label = f"{proto.op_type}_{label}" if label.isdigit() else label
-        absent = [name for name in proto.input if name and name not in self.values]
-        follows = not self.tainted.isdisjoint(proto.input)
-        if follows:
-            self.tainted.update(proto.output)
-        varies = bool(absent) or any(isinstance(x, Tensor) for x in node.inputs)
+    def _visit(self, node: Node) -> None:
+        self.network.label = node.label
+        follows = not self.tainted.isdisjoint(node.proto.input)
         try:
-            if refusal := unsupported(proto, varies, proto.op_type in OPERATORS):
-                raise refusal
-            if absent and not follows:
-                raise ValueError(f'nothing gives its input "{absent[0]}"')
-            if not absent:
-                results = self._results(node) if varies else self._folded(node)
-                self.values.update((n, y) for n, y in zip(proto.output, results, strict=False) if n)
+            self._evaluate(node)
         except limits.Exceeded:
             raise
-        except Refusal as refusal:
-            self._refuse(node, label, str(refusal), refusal.way_on)
-        except ModelError as error:
-            self._refuse(node, label, *str(error).rsplit("; ", 1))
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            reason = f"it is not valid ({' '.join(str(error).split())[:300]})"
-            self._refuse(node, label, reason, "export the model again")
+        except (Refusal, ModelError, *_MALFORMED) as error:
+            refusal = _as_refusal(error)
+            # After a refused node, shapes and the batch axis are only guesses.
+            if not follows or (refusal is error and not isinstance(error, Mixing)):
+                self._record(refusal, node.label, node.operator, self._way_on(node))
+            self._stand_in(node)
+            follows = True
+        if follows:
+            self.tainted.update(node.proto.output)
 
-    def _results(self, node: Node) -> list[Value]:
-        results = after_head(node) or OPERATORS[node.operator](node)
-        results = [results] if isinstance(results, Tensor | np.ndarray) else list(results)
-        for result in results:
-            limits.UNITS.check(result.cells.size if isinstance(result, Tensor) else 0)
+    def _evaluate(self, node: Node) -> None:
+        absent = [name for name in node.proto.input if name and name not in self.values]
+        varies = bool(absent) or any(isinstance(x, Tensor) for x in node.inputs)
+        if node.operator == "If" and not varies:
+            branch = node.get("then_branch" if node.constant(0).any() else "else_branch")
+            ends = zip(branch.output, node.proto.output, strict=True)
+            self._enter(branch, *(helper.make_node("Identity", [a.name], [b]) for a, b in ends))
+            return
+        check_operator(node.proto, supported=node.operator in OPERATORS or not varies)
+        if absent:
+            raise ValueError(f'nothing gives its input "{absent[0]}"')
+        results = self._traced(node) if varies else self._folded(node)
+        for name in node.proto.output[len(results) :]:
+            if self.uses[name]:
+                raise Refusal(f'its output "{name}" is used, and only its first is supported')
+        self.values.update((n, y) for n, y in zip(node.proto.output, results, strict=False) if n)
+
+    def _traced(self, node: Node) -> list[Value]:
+        result = after_head(node) or OPERATORS[node.operator](node)
+        results = [result] if isinstance(result, Tensor | np.ndarray) else list(result)
+        self.traced += sum(y.cells.size for y in results if isinstance(y, Tensor))
+        limits.TRACED.check(self.traced)
         return results
 
     def _folded(self, node: Node) -> list[Value]:
         if node.operator == "Constant" and node.get("value") is not None:
-            return [_array(node.get("value"))]
-        results = node.run(
-            [None if x is None else node.constant(i) for i, x in enumerate(node.inputs)]
-        )
-        self.folded += sum(result.size for result in results)
-        limits.CONSTANTS.check(self.folded)
-        return list(results)
+            return [numpy_helper.to_array(node.get("value"))]
+        self.folded += sum(math.prod(shape or ()) for shape in node.shapes(node.inputs))
+        limits.FOLDED.check(self.folded - len(self.source.model))
+        return list(node.run(node.constants()))
 
-    def _refuse(self, node: Node, label: str, reason: str, way_on: str = "") -> None:
-        """Records the refusal. Fresh inputs stand in for the results, so that tracing goes on."""
-        proto = node.proto
-        sound = [
-            name
-            for name, x in zip(proto.input, node.inputs, strict=True)
-            if isinstance(x, Tensor)
-            and name not in self.tainted
-            and name not in self.network.layers
-        ]
-        if not way_on:
-            way_on = (
-                f"keep the layers before it with --output {sound[0]}"
-                if sound
-                else "replace it, and export the model again"
-            )
-        self.refused.append(Refused(label, str(proto.op_type), reason, way_on))
-        self.tainted.update(proto.output)
-        try:
-            known = all(name in self.values for name in proto.input if name)
-            shapes = node.shapes(node.inputs) if known else []
-        except (LookupError, ValueError):
-            return
-        for name, shape in zip(proto.output, shapes, strict=False):
-            if shape and shape[0] % self.batch == 0 and 0 < math.prod(shape) <= limits.UNITS.most:
-                cells = np.arange(math.prod(shape) // self.batch).reshape(-1, *shape[1:])
-                layer = Input(self.network.free_name(name), Shape(1, 1, cells.size), ())
-                self.values[name] = Tensor(self.network.add(layer), cells, 0, self.batch)
-
-    def _output(self, name: str) -> OutputPort:
-        """The last scale, offset and order are left to decoding, where they cost nothing."""
-        x = self.values.get(name)
-        if not isinstance(x, Tensor):
-            raise Refusal("it does not depend on the model's inputs")
-        if self.batch > 1 and math.prod(x.cells.shape[: x.axis]) > 1:
-            raise mixing()
-        self.network.label = name
-        result = hosted(self.network, x)
-        value = self.network.affine(result.expression)
-        selection = self._plain(value) or self._plain(value := self.network.held(value))
-        assert selection is not None
-        shape = x.cells.shape[1:] if x.cells.shape[:1] == (1,) else x.cells.shape
-        order, gains, bias = (each[result.order] for each in (*selection, value.bias))
-        return OutputPort(
-            name, shape, value.terms[0].source, order.clip(0), gains, bias, result.heads
-        )
-
-    def _plain(self, value: Affine) -> Selection | None:
-        if len(value.terms) != 1 or isinstance(self.network.layers[value.terms[0].source], Input):
+    def _output(self, name: str) -> OutputPort | None:
+        if name in self.tainted:
             return None
-        return Selection.of(value.terms[0].map)
+        self.network.label = name
+        try:
+            return close_output(self.network, name, self.values.get(name))
+        except Refusal as refusal:
+            self._record(refusal, name, "", "choose another tensor with --output")
+        return None
+
+    def _record(self, refusal: Refusal, label: str, operator: str, way_on: str) -> None:
+        where = refusal.where or (label, operator)
+        self.refused[where] = Refused(*where, str(refusal), refusal.way_on or way_on)
+
+    def _way_on(self, node: Node) -> str:
+        inputs = {feed.name for feed in self.source.inputs}
+        for name, x in zip(node.proto.input, node.inputs, strict=True):
+            if isinstance(x, Tensor) and name not in self.tainted and name not in inputs:
+                return f"keep the layers before it with --output {name}"
+        return f"replace it, and {_EXPORT_AGAIN}"
+
+    def _stand_in(self, node: Node) -> None:
+        """Fresh inputs take the place of a refused node's results, so that tracing goes on."""
+        with suppress(*_MALFORMED):
+            for name, shape in zip(node.proto.output, node.shapes(node.inputs), strict=True):
+                if name and shape and 0 < math.prod(shape) <= limits.UNITS.most:
+                    axis = shape.index(self.batch) if self.batch in shape else 0
+                    own = (*shape[:axis], shape[axis] // self.batch, *shape[axis + 1 :])
+                    cells = np.arange(math.prod(shape) // self.batch).reshape(own)
+                    layer = Input(self.network.free_name(name), Shape(1, 1, cells.size), ())
+                    self.values[name] = Tensor(self.network.add(layer), cells, axis, self.batch)
 
 
-def _array(tensor: onnx.TensorProto) -> np.ndarray:
-    try:
-        array = numpy_helper.to_array(tensor)
-    except (LookupError, TypeError, ValueError) as error:
-        raise ModelError(
-            f'the weights "{tensor.name}" are damaged ({error}); export again'
-        ) from None
-    return array
-
-
-def _usual_layout(shape: tuple[int, ...]) -> Layout:
-    """An image if the shape shows one, since its pixels should share a range; else flat."""
-    numbers = np.arange(math.prod(shape)).reshape(shape)
-    image = numbers.squeeze()
-    if image.ndim == 3:
-        image = image if image.shape[2] <= _COLOURS < image.shape[0] else np.moveaxis(image, 0, 2)
-        return Layout(Shape(*image.shape), image.ravel())
-    if (
-        image.ndim == 2
-        and min(image.shape) >= _SMALLEST_IMAGE
-        and (len(shape) > 2 or len(set(shape)) == 1)
-    ):
-        return Layout(Shape(*image.shape, 1), image.ravel())
-    return Layout(Shape(1, 1, numbers.size), numbers.ravel())
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ModelError):
+        return Refusal(*str(error).rsplit("; ", 1))
+    return Refusal(f"it is not valid ({' '.join(str(error).split())[:300]})", _EXPORT_AGAIN)

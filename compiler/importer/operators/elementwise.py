@@ -23,11 +23,11 @@ def _relu(x: Array) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _softplus(x: Array) -> Array:
-    return _relu(x) + np.log1p(np.exp(-abs(x)))
+    return np.asarray(_relu(x) + np.log1p(np.exp(-abs(x))))
 
 
 def _hard_sigmoid(x: Array, alpha: float, beta: float) -> Array:
@@ -35,17 +35,19 @@ def _hard_sigmoid(x: Array, alpha: float, beta: float) -> Array:
 
 
 def _leaky_relu(x: Array, alpha: Array | float) -> Array:
-    return _relu(x) + alpha * np.minimum(x, 0)
+    return np.asarray(_relu(x) + alpha * np.minimum(x, 0))
 
 
 def _elu(x: Array, alpha: float) -> Array:
-    return _relu(x) + alpha * np.expm1(np.minimum(x, 0))
+    return np.asarray(_relu(x) + alpha * np.expm1(np.minimum(x, 0)))
 
 
 def _gelu(x: Array, approximate: str) -> Array:
     if approximate == "tanh":
-        return x * (0.5 + 0.5 * np.tanh((2 / np.pi) ** 0.5 * x * (1 + 0.044715 * x * x)))
-    return x * (0.5 + 0.5 * erf(x * 0.5**0.5))
+        gate = np.tanh((2 / np.pi) ** 0.5 * x * (1 + 0.044715 * x * x))
+    else:
+        gate = erf(x * 0.5**0.5)
+    return np.asarray(x * (0.5 + 0.5 * gate))
 
 
 def _function(function: Function, **defaults: float | str) -> Operator:
@@ -136,11 +138,11 @@ def _where(node: Node) -> Value:
 
 def _cast(node: Node) -> Value:
     x, like = node.inputs[0], node.given(1)
-    to = node.get("to", TensorProto.FLOAT)
+    to = node.get("to", TensorProto.FLOAT)  # a tensor that varies is cast like a float
     dtype = like.dtype if isinstance(like, np.ndarray) else helper.tensor_dtype_to_np_dtype(to)
     if not isinstance(x, Tensor):
         return node.constant(0).astype(dtype)
-    if dtype.kind == "f" or to == TensorProto.BFLOAT16:
+    if dtype.kind == "f":
         return x
     if dtype.kind == "b":
         return apply(node.network, "Cast", lambda z: z != 0, x)
@@ -172,6 +174,18 @@ def _scaler(node: Node) -> Value:
     return scale(node.network, node.variable(), gain, -gain * offset)
 
 
+def _imputer(node: Node) -> Value:
+    """Samples are finite, so there is never a NaN to replace."""
+    if not np.isnan(node.get("replaced_value_float", 0.0)):
+        raise Refusal("it replaces a value other than NaN", "impute before the model")
+    return node.variable()
+
+
+def _image_scaler(node: Node) -> Value:
+    offset = finite(node.get("bias", 0)).reshape(-1, 1, 1)
+    return scale(node.network, node.variable(), node.get("scale", 1.0), offset)
+
+
 OPERATORS: dict[str, Operator] = {
     "Add": _sum,
     "BatchNormalization": _batch_norm,
@@ -181,6 +195,8 @@ OPERATORS: dict[str, Operator] = {
     "Div": _divide,
     "Dropout": _dropout,
     "Identity": Node.variable,
+    "ImageScaler": _image_scaler,
+    "Imputer": _imputer,
     "Max": partial(_extreme, sign=1),
     "Mean": lambda node: times(node.network, _sum(node), 1 / len(node.inputs)),
     "Min": partial(_extreme, sign=-1),
@@ -194,6 +210,8 @@ OPERATORS: dict[str, Operator] = {
     # Threshold gates
     "And": _function(np.logical_and),
     "Binarizer": _function(lambda x, threshold: x > threshold, threshold=0.0),
+    "Ceil": _function(np.ceil),
+    "Floor": _function(np.floor),
     "Greater": _comparison(np.greater),
     "GreaterOrEqual": _comparison(np.greater_equal),
     "Less": _comparison(np.less),

@@ -9,25 +9,29 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from onespike.compiler.importer import limits
 from onespike.compiler.importer.arithmetic import scale
 from onespike.compiler.importer.expressions import Affine, Refusal
 from onespike.compiler.importer.nodes import Node, Operator, Value, finite
+from onespike.compiler.importer.operators.linear import through
 from onespike.compiler.importer.tensors import Tensor, moved
 from onespike.compiler.maps import Array, Shape
 
 
 def move(node: Node, **attributes: Any) -> list[Tensor]:
     x = node.variable()
-    others = [None if y is None else node.constant(i) for i, y in enumerate(node.inputs) if i]
-    return moved([x], lambda numbers: node.run([numbers, *others], **attributes))
+    for shape in node.shapes(node.inputs):
+        limits.UNITS.check(math.prod(shape or ()) / x.batch)
+    return moved([x], lambda numbers: node.run([numbers, *node.constants(1)], **attributes))
 
 
 def _pad(node: Node) -> Value:
     if node.opset < 11:
         fill, (x,) = finite(node.get("value", 0)), move(node, value=0.0)
     else:
-        inputs = (*node.inputs[:2], None, *node.inputs[3:])
+        inputs = tuple(np.zeros((), np.float32) if i == 2 else x for i, x in enumerate(node.inputs))
         fill, (x,) = node.weights(2, 0), move(replace(node, inputs=inputs))
     if not fill.any():
         return x
@@ -39,13 +43,23 @@ def _pad(node: Node) -> Value:
 
 
 def _concat(node: Node) -> Sequence[Value]:
-    """The parts' expressions are stacked, channels after channels, and then only cells move."""
-    parts = [x for x in node.operands if math.prod(x.shape)]
-    model = next(x for x in parts if isinstance(x, Tensor))
+    parts = _together(node, [x for x in node.operands if math.prod(x.shape)])
+    return moved(parts, lambda *numbers: node.run(numbers))
+
+
+def _scatter(node: Node) -> Sequence[Value]:
+    if node.get("reduction", "none") != "none":
+        raise Refusal("it has a reduction")
+    parts, places = _together(node, node.operands[::2]), node.constant(1)
+    return moved(parts, lambda whole, new: node.run([whole, places, new]))
+
+
+def _together(node: Node, parts: Sequence[Value]) -> list[Tensor]:
+    """The parts, all in one expression, so that only their cells need move."""
+    limits.UNITS.check(sum(x.cells.size for x in parts if isinstance(x, Tensor)))
+    model, *_ = (x for x in parts if isinstance(x, Tensor))
     tensors = [x if isinstance(x, Tensor) else _lifted(model, x) for x in parts]
-    if any(x.value is not model.value for x in tensors):
-        tensors = _stacked(node, tensors)
-    return moved(tensors, lambda *numbers: node.run(numbers))
+    return tensors if all(x.value is model.value for x in tensors) else _stacked(node, tensors)
 
 
 def _lifted(like: Tensor, constant: Array) -> Tensor:
@@ -55,6 +69,7 @@ def _lifted(like: Tensor, constant: Array) -> Tensor:
 
 
 def _stacked(node: Node, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors' expressions as one, channels after channels."""
     network = node.network
     parts = {x.expression: network.affine(x.expression) for x in tensors}
     planes = {part.shape[:2] for part in parts.values()}
@@ -74,9 +89,28 @@ def _stacked(node: Node, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _resize(node: Node) -> Sequence[Value]:
-    if node.get("mode", "nearest") != "nearest":
-        raise Refusal("only its nearest mode is supported")
-    return move(node)
+    if node.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise Refusal("its mode tf_crop_and_resize is not supported")
+    if node.get("mode", "nearest") == "nearest":
+        return move(node)
+    x, settings = node.variable(), node.constants(1)
+    whole = x.shape
+
+    def response(axis: int, impulse: Array) -> Array:
+        """Interpolation acts along each axis apart, so impulses give that axis's weights."""
+        image = np.moveaxis(np.zeros(whole, np.float32), axis, -1)
+        image[:] = impulse
+        return np.moveaxis(node.run([np.moveaxis(image, -1, axis), *settings])[0], axis, -1)
+
+    sizes = response(-1, np.zeros(1)).shape
+    for axis in x.within_sample([axis for axis, n in enumerate(whole) if n != sizes[axis]]):
+        limits.SYNAPSES.check(whole[axis] * max(math.prod(sizes), math.prod(whole)))
+        weights = [response(axis, each)[(0,) * (x.ndim - 1)].copy() for each in np.eye(whole[axis])]
+        before, after = x.cells.shape[:axis], x.cells.shape[axis + 1 :]
+        matrix = sparse.kron(sparse.identity(math.prod(before)), np.array(weights, float), "csr")
+        matrix = sparse.kron(matrix, sparse.identity(math.prod(after)), "csr")
+        x = through(node.network, x, matrix, (*before, sizes[axis], *after))
+    return [x]
 
 
 def _shape(node: Node) -> Value:
@@ -95,6 +129,7 @@ OPERATORS: dict[str, Operator] = {
     "Pad": _pad,
     "Reshape": move,
     "Resize": _resize,
+    "ScatterND": _scatter,
     "Shape": _shape,
     "Size": lambda node: np.array(math.prod(node.variable().shape), np.int64),
     "Slice": move,

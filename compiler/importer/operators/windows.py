@@ -11,6 +11,7 @@ from onespike.compiler.importer import limits
 from onespike.compiler.importer.algebra import pair
 from onespike.compiler.importer.arithmetic import scale
 from onespike.compiler.importer.expressions import Refusal
+from onespike.compiler.importer.maxima import maximum
 from onespike.compiler.importer.network import Network
 from onespike.compiler.importer.nodes import Node, Operator, Value
 from onespike.compiler.importer.operators.linear import reduced_axes, slide, without
@@ -118,8 +119,6 @@ def _pool(node: Node) -> tuple[Tensor, Conv, Array]:
     onnxruntime's answer for that image settles the output's size and an average's divisors.
     """
     x, source = _channels_last(node)
-    if any(node.proto.output[1:]):
-        raise Refusal("the places of its maxima are used")
     rows, columns = _planar(node, "kernel_shape", 1)
     limits.ELEMENTS.check(int(rows) * int(columns) * source.channels)
     ones = node.run([np.ones((1, 1, *x.cells.shape[1:-1]), np.float32)])[0]
@@ -141,7 +140,9 @@ def _average_pool(node: Node) -> Value:
 def _largest(network: Network, x: Tensor, windows: Conv, shape: tuple[int, ...]) -> Tensor:
     if (windows.taps() < 0).all(1).any():
         raise Refusal("one of its windows holds nothing but padding")
-    value = network.maximum(x.expression, x.cells, windows)
+    if windows.source.positions == 1:  # each window holds one value
+        return slide(network, x, windows, shape)
+    value = maximum(network, x.expression, x.cells, windows)
     return x.holding(value, np.arange(windows.target.size).reshape(shape))
 
 
