@@ -71,6 +71,12 @@ def test_large_convolutions_use_the_stock_conv_where_it_is_exact(monkeypatch):
     agree(b, 3)
 
 
+def test_a_part_that_needs_no_clock():
+    b = Builder(2, 8, Shape(2, 4, 1))
+    b.pool(b.top)
+    agree(b, 2)
+
+
 def test_a_compiled_program_gives_the_cpus_outputs(residual):
     x = residual.x[:3]
     np.testing.assert_array_equal(residual.program.run(x, "lava"), residual.program.run(x))

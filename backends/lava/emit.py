@@ -14,7 +14,7 @@ from onespike.backends.lava import bundle
 from onespike.backends.lava.recording import digest, frame
 from onespike.compiler.errors import BackendError
 from onespike.compiler.loihi.chip import Lif, Pulse
-from onespike.compiler.maps import Array, Conv, Dense, LinearMap
+from onespike.compiler.maps import Array, Conv, Dense, LinearMap, Sparse
 from onespike.compiler.spiking import Given, Population, Projection, SpikingGraph
 
 MANIFEST, FORMAT = "network.json", "onespike bundle"
@@ -70,7 +70,7 @@ def describe(graph: SpikingGraph) -> tuple[dict[str, Any], dict[str, Array]]:
             arrays[f"population{k}.v"] = neuron.v
     projections: list[dict[str, Any]] = []
     unrolled = 0
-    for projection in _needed(graph):
+    for projection in _connections(graph):
         assert isinstance(projection.response, Pulse)
         synapses = projection.synapses.synapses
         conv = _stock_conv(graph, projection) if synapses > UNROLL_LIMIT else None
@@ -99,9 +99,29 @@ def describe(graph: SpikingGraph) -> tuple[dict[str, Any], dict[str, Array]]:
     return {**network, "populations": populations, "projections": projections}, arrays
 
 
-def _needed(graph: SpikingGraph) -> list[Projection]:
-    """Projections with no weight are left out: they cost a process, and crash Intel's compiler."""
-    return [projection for projection in graph.projections if projection.synapses.weights.any()]
+def _connections(graph: SpikingGraph) -> list[Projection]:
+    """The projections as Lava needs them: none without a weight, and all neurons in one piece.
+
+    An empty one costs a process and has crashed Intel's compiler. Lava runs only what is connected,
+    so a part with no path to the clock, such as a lone max pool, gets two synapses that cancel.
+    """
+    projections = [p for p in graph.projections if p.synapses.weights.any()]
+    piece = {population.name: {population.name} for population in graph.populations}
+
+    def unite(source: str, target: str) -> None:
+        united = piece[source] | piece[target]
+        piece.update(dict.fromkeys(united, united))
+
+    for projection in projections:
+        unite(projection.source, projection.target)
+    first, *others = (p for p in graph.populations if isinstance(p.neuron, Lif))
+    for other in others:
+        if other.name not in piece[first.name]:
+            unite(first.name, other.name)
+            for weight in np.array([[2], [-2]], np.int16):
+                link = Sparse(weight, np.array([0]), np.array([0]), first.size, other.size)
+                projections.append(Projection(first.name, other.name, link, Pulse()))
+    return projections
 
 
 def _population(population: Population) -> dict[str, Any]:

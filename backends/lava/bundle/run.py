@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,6 +44,8 @@ def main() -> None:
         parser.error("--partition and --board name a chip; add --hardware")
     if options.copies is not None and options.copies < 1:
         parser.error("--copies must be 1 or more")
+    if not os.access(FOLDER, os.W_OK):
+        parser.error(f"{FOLDER} cannot take the recording; copy it to a place that can be written")
     if is_watched():
         serve(lambda: record(options))
 

@@ -55,6 +55,9 @@ class Stream:
         self.rounds = math.ceil(self.samples / self.copies)
         self.step = 0
 
+        # Lava's compiler and the writing of the recording are silent, for longer on a large job.
+        spikes = self.samples * sum(self.populations[index]["size"] for index in self.recorded)
+        report("slack", (network["synapses"] + spikes) / 1e6)
         built = Network(network, arrays, self.copies)
         report("progress", 0)
         exits = {i: built.neurons[i].s_out for i in self.recorded if i in built.neurons}

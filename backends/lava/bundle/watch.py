@@ -71,6 +71,8 @@ def watch(
                         raise RunError(value)
                     if kind == "segment":
                         segments.append(value)
+                    elif kind == "slack":
+                        patience += value
                     else:
                         progress(value)
                     deadline = time.monotonic() + patience
@@ -81,7 +83,7 @@ def watch(
                 elif line is None and child.poll() is not None:
                     break
                 if time.monotonic() > deadline:
-                    raise RunError(f"Lava made no progress for {patience:g} s, and was stopped")
+                    raise RunError(f"Lava made no progress for {patience:.0f} s, and was stopped")
         finally:
             _end(child, child.stdout, segments)
     raise RunError("\n".join([f"Lava's process {_fate(child.returncode)}", *log]))
@@ -90,7 +92,7 @@ def watch(
 def _lines(pipe: IO[bytes]) -> Iterator[str | None]:
     """The lines from `pipe` until all its writers are gone, and None for each short silence."""
     pending = b""
-    with selectors.PollSelector() as selector:
+    with selectors.DefaultSelector() as selector:
         selector.register(pipe, selectors.EVENT_READ)
         while True:
             if not selector.select(timeout=0.1):
@@ -134,7 +136,7 @@ def is_watched() -> bool:
 
 
 def report(kind: str, value: Any) -> None:
-    """Tell the watcher of "progress" (the share done), or of a "segment" of shared memory."""
+    """Send "progress" (a share), a shared memory "segment", or "slack" (seconds more to wait)."""
     with suppress(BrokenPipeError):  # the watcher is gone, and the end is near
         os.write(1, f"{_MARK}{json.dumps([kind, value])}\n".encode())
 
