@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,9 +22,11 @@ from onespike.runtime.batches import Advance, in_batches
 from onespike.runtime.files import PathLike
 from onespike.runtime.progress import Progress
 from onespike.runtime.samples import Samples, as_samples, count, take
-from onespike.runtime.saturation import Clipping
 from onespike.runtime.spread import chunks, spread
 from onespike.runtime.stats import Stats
+
+if TYPE_CHECKING:
+    from onespike.runtime.saturation import Clipping
 
 R = TypeVar("R")
 
@@ -53,17 +55,16 @@ class Program:
     """A network of single spikes, with the source model that it stands for.
 
     `usual_clipping` holds, by layer, how many neurons ordinary data leaves at an open end of
-    their range. A program that approximates a function has no `source`. An ideal one that was
-    compiled with `epsilon` has a `guarantee`.
+    their range. An ideal program that was compiled with `epsilon` has a `guarantee`.
     """
 
     circuit: Circuit
-    source: Source | None
+    source: Source
     accuracy: Accuracy
     usual_clipping: Mapping[str, int] = field(default_factory=dict)
     guarantee: Guarantee | None = None
 
-    @property
+    @cached_property
     def target(self) -> str:
         on_grid = isinstance(next(iter(self.circuit.codes.values())), GridCode)
         return "loihi" if on_grid else "ideal"
@@ -174,7 +175,13 @@ class Program:
 
     @cached_property
     def clipping(self) -> Clipping:
+        from onespike.runtime.saturation import Clipping  # numba is slow to import
+
         return Clipping(self.circuit)
+
+    @cached_property
+    def _usual(self) -> Array:
+        return np.array([self.usual_clipping.get(layer, 0) for layer in self.clipping.layers])
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -222,13 +229,10 @@ class Program:
         """The source model only judges the samples that clip; results never come from it."""
         layers = self.clipping.layers
         counts = self.clipping.count(chunk.inputs, chunk.times)
-        unusual = counts > [self.usual_clipping.get(layer, 0) for layer in layers]
-        rows = np.flatnonzero(unusual.any(1))
-        if not len(rows):
+        unusual = counts > self._usual
+        if not np.count_nonzero(unusual):
             return None
-        if self.source is None:
-            where = f'sample {chunk.first + rows[0]}, layer "{layers[unusual[rows[0]].argmax()]}"'
-            raise SaturationError(f"{where}: outside the program's range; {_OR_ACCEPT}")
+        rows = np.flatnonzero(unusual.any(1))
         got, want = self.scores(chunk.times[rows]), self.source.scores(take(chunk.samples, rows))
         errors = self.accuracy.squared_errors(got, want).max(1)
         row = rows[errors.argmax()]
@@ -246,11 +250,9 @@ class Program:
             f"compiled for, and put the error at {tally.error * (tally.samples / samples) ** 0.5:.3g} "
             f"or more, past the pass mark of {self.accuracy.mark:.3g}. The worst is sample "
             f'{worst.sample}, with {worst.clipped} values clipped in layer "{worst.layer}". Scale '
-            f"the inputs as the calibration data was, or compile with such samples; {_OR_ACCEPT}"
+            f"the inputs as the calibration data was, or compile with such samples; "
+            "saturate=True (--saturate) accepts clipped results"
         )
-
-
-_OR_ACCEPT = "saturate=True (--saturate) accepts clipped results"
 
 
 def _fill(whole: dict[str, Array], part: Mapping[str, Array], start: int, total: int) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from onespike.compiler.circuit import Circuit
+from onespike.compiler.jit import jit
 from onespike.compiler.layers import Values
 from onespike.compiler.maps import Array, per_unit
 
@@ -19,30 +20,47 @@ class Clipping:
 
     def __init__(self, circuit: Circuit) -> None:
         self.layers = list(circuit.codes)
-        self._limits = []
-        inputs = {port.layer: len(port.order) for port in circuit.inputs}
+        self._inputs, spans, limits = {}, [], []
+        units = {port.layer: len(port.order) for port in circuit.inputs}
         for place, (name, code) in enumerate(circuit.codes.items()):
-            if name in inputs:
+            if name in units:
                 slack = _SLACK * (code.high - code.low) + 1e-6 * abs(code.high)
-                low, high = (
-                    per_unit(end, inputs[name]) for end in (code.low - slack, code.high + slack)
-                )
-                self._limits.append((place, name, None, low, high))
+                ends = per_unit(np.array([code.low - slack, code.high + slack]), units[name])
+                self._inputs[name] = np.array([[place, 0, units[name]]]), ends
             elif code.open_ends.any():
-                units = circuit.graph[name].shape.positions * len(code.low)
-                self._limits.append(
-                    (place, name, circuit.graph.columns[name], *code.unclipped(units))
-                )
+                population, columns = circuit.graph[name], circuit.graph.columns[name]
+                spans.append((place, columns.start, population.size))
+                limits.append(code.unclipped(population.shape.positions * len(code.low)))
+        self._neurons = (np.array(spans), np.hstack(limits)) if spans else None
 
     def count(self, inputs: Values, times: Array) -> Array:
         """The counts `(samples, layers)`, for the input layers' values and all firing times."""
         counts = np.zeros((len(times), len(self.layers)), int)
-        for place, name, columns, low, high in self._limits:
-            watched = inputs[name] if columns is None else times[:, columns]
-            counts[:, place] = np.count_nonzero((watched < low) | (watched > high), axis=1)
+        for name, watched in self._inputs.items():
+            _count_outside(inputs[name], *watched, counts)
+        if self._neurons:
+            _count_outside(times, *self._neurons, counts)
         return counts
 
     def usual(self, counts: Array) -> Mapping[str, int]:
         """The counts that few of these ordinary samples exceed, in any layer."""
         most = np.quantile(counts, 1 - _FLAGGED / len(self.layers), axis=0, method="lower")
         return dict(zip(self.layers, most.tolist(), strict=True))
+
+
+@jit
+def _count_outside(values: Array, spans: Array, limits: Array, counts: Array) -> None:
+    """A span is a column of `counts`, then a first column of `values` and how many follow.
+
+    `limits` holds the least and the most for those columns, span after span.
+    """
+    for sample in range(len(values)):
+        done = 0
+        for span in range(len(spans)):
+            place, start, size = spans[span, 0], spans[span, 1], spans[span, 2]
+            row, least, most = values[sample, start:], limits[0, done:], limits[1, done:]
+            outside = 0
+            for at in range(size):
+                outside += (row[at] < least[at]) | (row[at] > most[at])
+            counts[sample, place] = outside
+            done += size

@@ -5,17 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
+from onespike.compiler.jit import inlined
 from onespike.compiler.loihi.chip import LOIHI
 
 RAW = LOIHI.raw
 ONE = LOIHI.decay_one
 SHIFT = ONE.bit_length() - 1
 FORGETFUL = ONE - 1  # the `du` with which a current lasts one step
-
-# Inlined, so that constant arguments prune the branches, and with no counting of references.
-inlined = register_jitable(forceinline=True, _nrt=False, error_model="numpy")
 
 
 @inlined

@@ -87,7 +87,7 @@ class Frame:
 
     @property
     def rises(self) -> int:
-        """The phase from which no feed arrives, and the clock and the bias take no state below 0."""
+        """The phase from which no feed arrives, and clock and bias take no state below 0."""
         if self.bias.min() < 0:
             return self.period
         lowers = RAW * self.drive < (-self.bias if self.lif.du == FORGETFUL else 0)

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from onespike.backends.cpu.dynamics import FORGETFUL, RAW, inlined, step
+from onespike.backends.cpu.dynamics import FORGETFUL, RAW, step
 from onespike.backends.cpu.synapses import bundle, deliver, deliver_bundles, deliver_shared
 from onespike.backends.cpu.tables import BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
@@ -24,6 +23,7 @@ from onespike.backends.cpu.vectors import (
     pointer,
     store,
 )
+from onespike.compiler.jit import inlined, jit
 from onespike.compiler.maps import Array
 
 BLOCK = 32  # samples that pass through a strip while its weights are in the cache
@@ -37,7 +37,7 @@ class Scratch(NamedTuple):
     bundles: Pointer  # for each sample of a block
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@jit
 def simulate(
     times: Array,
     layers: Array,

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from onespike.backends.cpu.dynamics import inlined
 from onespike.backends.cpu.tables import BUNDLE, SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
     Pointer,
@@ -20,6 +19,7 @@ from onespike.backends.cpu.vectors import (
     pointer,
     store,
 )
+from onespike.compiler.jit import inlined
 
 
 @inlined

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -20,7 +20,7 @@ Vector = Any  # in jitted code, a value of `VectorType`
 Pointer = Any  # in jitted code, the first element of an array; indexed without any check
 
 
-class VectorType(types.Type):
+class VectorType(types.Type):  # type: ignore[misc]
     """`lanes` signed integers of `bits` bits; of one bit, the outcome of a comparison."""
 
     def __init__(self, bits: int, lanes: int) -> None:
@@ -84,11 +84,16 @@ def _where(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
 lower_builtin(np.where, VectorType, types.Any, types.Any)(_where)
 
 
+def _instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for jitted code, from one that gives its signature and builds its LLVM code."""
+    return cast(Callable[..., Any], intrinsic(prefer_literal=True)(definition))
+
+
 def _address(builder: Any, start: Any, index: Any, kind: VectorType) -> Any:
     return builder.bitcast(builder.gep(start, [index]), kind.llvm.as_pointer())
 
 
-@intrinsic
+@_instruction
 def pointer(typing: Any, array: Any) -> Any:
     """A contiguous array's data. Unlike an array, it passes between functions at no cost."""
 
@@ -98,13 +103,13 @@ def pointer(typing: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), build
 
 
-@intrinsic
+@_instruction
 def advanced(typing: Any, start: Any, count: Any) -> Any:
     """The pointer `count` elements on."""
     return start(start, types.intp), lambda _, builder, __, at: builder.gep(at[0], at[1:])
 
 
-@intrinsic(prefer_literal=True)
+@_instruction
 def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
     """`start[index : index + lanes]`, for a constant `lanes`."""
     kind = VectorType(start.dtype.bitwidth, lanes.literal_value)
@@ -115,7 +120,7 @@ def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
     return kind(start, types.intp, lanes), build
 
 
-@intrinsic(prefer_literal=True)
+@_instruction
 def gather(typing: Any, start: Any, indices: Any, lanes: Any) -> Any:
     """What `load` gives at each of a tuple of indices, end to end. They number a power of two."""
     piece = VectorType(start.dtype.bitwidth, lanes.literal_value)
@@ -133,7 +138,7 @@ def gather(typing: Any, start: Any, indices: Any, lanes: Any) -> Any:
     return VectorType(piece.bits, piece.lanes * indices.count)(start, indices, lanes), build
 
 
-@intrinsic
+@_instruction
 def store(typing: Any, start: Any, index: Any, vector: Any) -> Any:
     """`start[index : index + lanes] = vector`."""
     kind = VectorType(start.dtype.bitwidth, vector.lanes)
@@ -145,7 +150,7 @@ def store(typing: Any, start: Any, index: Any, vector: Any) -> Any:
     return types.void(start, types.intp, vector), build
 
 
-@intrinsic
+@_instruction
 def bits_of(typing: Any, mask: Any) -> Any:
     """The outcome of a comparison of up to 32 lanes as an integer, with lane 0 in bit 0."""
 
@@ -155,7 +160,7 @@ def bits_of(typing: Any, mask: Any) -> Any:
     return types.int64(mask), build
 
 
-@intrinsic
+@_instruction
 def any_of(typing: Any, mask: Any) -> Any:
     """Whether a comparison holds in any lane."""
     bits = ir.IntType(mask.lanes)
@@ -166,7 +171,7 @@ def any_of(typing: Any, mask: Any) -> Any:
     return types.boolean(mask), build
 
 
-@intrinsic
+@_instruction
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """The place of the lowest bit that is set in an integer other than 0."""
     return bits(bits), lambda _, builder, __, operands: builder.cttz(operands[0], cgutils.true_bit)

@@ -66,26 +66,35 @@ class GridCode(Code):
     grid: Grid
     copies: int
 
+    @cached_property
+    def _per_span(self) -> Array:
+        span = self.high - self.low
+        return np.asarray(np.divide(1, span, out=np.zeros_like(span), where=span > 0))
+
     def fractions(self, values: Array) -> Array:
         """Values `(samples, units)` as fractions of their channel's range, unclipped."""
-        span = self.high - self.low
-        per_span = np.divide(1, span, out=np.zeros_like(span), where=span > 0)
-        images = values.reshape(len(values), -1, len(span))
-        low, per_span = self.low.astype(values.dtype), per_span.astype(values.dtype)
+        images = values.reshape(len(values), -1, len(self.low))
+        low, per_span = self.low.astype(values.dtype), self._per_span.astype(values.dtype)
         return np.asarray((images - low) * per_span).reshape(values.shape)
 
+    @cached_property
+    def _search(self) -> tuple[Array, Array, Array, Array]:
+        thresholds = np.append(self.grid.thresholds(self.copies), np.inf)
+        cells = 4 << len(thresholds).bit_length()  # by a power of two, fractions scale exactly
+        hints = np.searchsorted(thresholds, np.arange(cells + 1) / cells, "right")
+        low, per_span = self.low.astype(float), self._per_span.astype(float)
+        return low, per_span, thresholds, hints.astype(np.uint32)
+
     def encode(self, values: Array) -> Array:
-        # The copies' thresholds interleave, so one search places a value for all of them.
-        passed = np.searchsorted(
-            self.grid.thresholds(self.copies).ravel(), self.fractions(values.astype(float)), "right"
-        )
-        levels = (passed[..., None] + np.arange(self.copies - 1, -1, -1)) // self.copies
-        return np.asarray(levels + self.window.first, np.int16).reshape(len(values), -1)
+        from onespike.compiler.loihi.levels import firing_steps  # numba is slow to import
+
+        return firing_steps(values, *self._search, self.copies, int(self.window.first))
 
     def decode(self, times: Array) -> Array:
-        fractions = self.grid.fractions[times - int(self.window.first)]
-        means = fractions.reshape(len(times), -1, len(self.low), self.copies).mean(3)
-        return np.asarray(self.low + (self.high - self.low) * means).reshape(len(times), -1)
+        fractions = self.grid.fractions.take(times - int(self.window.first))
+        sums = np.add.reduce(fractions.reshape(len(times), -1, len(self.low), self.copies), 3)
+        values = self.low + (self.high - self.low) * (sums / self.copies)
+        return np.asarray(values).reshape(len(times), -1)
 
     def unclipped(self, units: int) -> tuple[Array, Array]:
         # A unit is at an end of its range only when its last copy to get there is.
