@@ -189,11 +189,11 @@ class Conv(LinearMap):
 
     def taps(self) -> Array:
         """The input position that each tap reads, `(output positions, taps)`; -1 where absent."""
-        rows, columns = self._taps_along(0)[:, None, :, None], self._taps_along(1)[None, :, None, :]
+        rows, columns = self.taps_along(0)[:, None, :, None], self.taps_along(1)[None, :, None, :]
         taps = np.where((rows < 0) | (columns < 0), -1, rows * self.source.width + columns)
         return taps.reshape(self.target.positions, -1)
 
-    def _taps_along(self, axis: int) -> Array:
+    def taps_along(self, axis: int) -> Array:
         starts = np.arange(self.target[axis]) * self.strides[axis] - self.pads[axis]
         reach = starts[:, None] + np.arange(self.weights.shape[axis]) * self.dilations[axis]
         position, between = np.divmod(reach, self.spread[axis])

@@ -135,9 +135,9 @@ def _joined(first: Conv, second: Conv) -> Conv | None:
         groups,
     )
     for axis, place in enumerate(places):
-        middle = second._taps_along(axis)
-        reads = np.where(middle[..., None] < 0, -1, first._taps_along(axis)[middle])
-        if not np.array_equal(reads, both._taps_along(axis)[:, place]):
+        middle = second.taps_along(axis)
+        reads = np.where(middle[..., None] < 0, -1, first.taps_along(axis)[middle])
+        if not np.array_equal(reads, both.taps_along(axis)[:, place]):
             return None
     early, late = _blocks(first, groups), _blocks(second, groups)
     kernel = np.zeros((*size[:2], groups, size[2], late.shape[-1]))
