@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -87,7 +88,12 @@ class InputPort:
 
     def units(self, x: Array) -> Array:
         """The layer's values for samples of `(samples, *shape)`."""
-        return x.reshape(len(x), len(self.order)).take(self.order, axis=1)
+        rows = x.reshape(len(x), len(self.order))
+        return rows.copy() if self._in_order else rows.take(self.order, axis=1)
+
+    @cached_property
+    def _in_order(self) -> bool:
+        return np.array_equal(self.order, np.arange(len(self.order)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -138,7 +138,7 @@ def _finite_range(curve: Curve) -> Array:
 def _courses(curve: Curve) -> list[tuple[int, list[float]]]:
     """For each channel, the direction in which the curve starts and the places where it turns."""
     y = curve(_GRID)
-    noise = _NOISE * (abs(y[1:]) + abs(y[:-1]) + np.minimum(abs(_GRID[1:]), 1))
+    noise = _NOISE * (abs(y[1:]) + abs(y[:-1]) + abs(_GRID[1:]))
     rises = np.diff(y, axis=0)
     directions, brackets = [], []
     for channel, signs in enumerate(np.where(abs(rises) > noise, np.sign(rises), 0).T):

@@ -19,7 +19,7 @@ class Refusal(Exception):
     def __init__(self, reason: str, way_on: str = "") -> None:
         super().__init__(reason)
         self.way_on = way_on
-        self.where: tuple[str, str] | None = None  # the node and operator, if an earlier one
+        self.label: str | None = None  # of the node at fault, if that is an earlier one
 
 
 class Mixing(Refusal):

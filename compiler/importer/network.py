@@ -161,7 +161,7 @@ class Network:
         try:
             parts, mirror, offset = monotone(curve.taken(order[: shape.channels]))
         except Refusal as refusal:
-            refusal.where = step.label, step.operator
+            refusal.label = step.label
             raise
         z = self.scaled(self.selected(z, order, shape), per_unit(mirror, shape.size))
         values = self._layer(name, z, parts[0])

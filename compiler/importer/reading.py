@@ -17,7 +17,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from onespike.compiler.errors import ModelError
 from onespike.compiler.importer import limits
 from onespike.compiler.importer.protos import needed, reads, within
-from onespike.compiler.importer.sessions import IR_VERSION
+from onespike.compiler.importer.sessions import IR_VERSION, NEWEST_OPSET
 from onespike.compiler.importer.weights import load_external_data, use_float32
 from onespike.compiler.source import Feed, Source
 
@@ -79,6 +79,8 @@ def cut(whole: ModelProto, outputs: Sequence[str]) -> ModelProto:
         node.domain = _domain(node.domain)
     used = {""} | {node.domain for node in within(graph.node)}
     opsets = {_domain(opset.domain): opset.version for opset in whole.opset_import}
+    # onnx may write a newer opset than onnxruntime knows. What it adds is then refused by name.
+    opsets[""] = min(opsets.get("", NEWEST_OPSET), NEWEST_OPSET)
     imports = [helper.make_opsetid(*opset) for opset in opsets.items() if opset[0] in used]
     return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
 

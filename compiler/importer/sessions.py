@@ -8,11 +8,13 @@ from contextlib import contextmanager
 
 import onnxruntime
 from onnx import ModelProto
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from onespike.compiler.errors import ModelError
 from onespike.compiler.maps import Array
 
 IR_VERSION = 10  # later ones add only number types, and onnxruntime lags behind onnx
+NEWEST_OPSET = max(each.since_version for each in get_all_operator_schema() if not each.domain)
 _FATAL = 4  # failures are raised, so nothing less needs logging
 
 

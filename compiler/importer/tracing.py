@@ -45,11 +45,14 @@ class _Tracer:
     def __init__(self, source: Source, model: onnx.ModelProto, batch: int, network: Network):
         self.source, self.model, self.batch, self.network = source, model, batch, network
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
+        self.inputs = {feed.name for feed in source.inputs}
         self.values: dict[str, Value] = {}
         self.uses = Counter([*source.outputs, *source.scored])
         self.waiting: deque[onnx.NodeProto] = deque()
-        self.refused: dict[tuple[str, str], Refused] = {}
+        self.refused: list[Refused] = []
+        self.visited: dict[str, Refused] = {}  # by label, how each node would be refused
         self.tainted: set[str] = set()  # what follows a refused node
+        self.varying: set[str] = set()  # what depends on the input, even if it has no value here
         self.traced = self.folded = 0  # elements so far
 
     def graph(self) -> LayerGraph | list[Refused]:
@@ -69,7 +72,7 @@ class _Tracer:
                     self.values.pop(name, None)
         outputs = tuple(filter(None, map(self._output, self.source.outputs)))
         if self.refused:
-            return list(self.refused.values())
+            return list(dict.fromkeys(self.refused))
         return LayerGraph(tuple(self.network.layers.values()), tuple(inputs), outputs)
 
     def _enter(self, graph: onnx.GraphProto, *after: onnx.NodeProto) -> None:
@@ -81,6 +84,7 @@ class _Tracer:
 
     def _visit(self, node: Node) -> None:
         self.network.label = node.label
+        self.visited[node.label] = Refused(node.label, node.operator, "", self._way_on(node))
         follows = not self.tainted.isdisjoint(node.proto.input)
         try:
             self._evaluate(node)
@@ -90,7 +94,7 @@ class _Tracer:
             refusal = _as_refusal(error)
             # After a refused node, shapes and the batch axis are only guesses.
             if not follows or (refusal is error and not isinstance(error, Mixing)):
-                self._record(refusal, node.label, node.operator, self._way_on(node))
+                self._record(refusal, self.visited[node.label])
             self._stand_in(node)
             follows = True
         if follows:
@@ -98,8 +102,11 @@ class _Tracer:
 
     def _evaluate(self, node: Node) -> None:
         absent = [name for name in node.proto.input if name and name not in self.values]
-        varies = bool(absent) or any(isinstance(x, Tensor) for x in node.inputs)
-        if node.operator == "If" and not varies:
+        traced = any(isinstance(x, Tensor) for x in node.inputs)
+        varies = traced or not self.varying.isdisjoint(absent)
+        if varies and node.operator not in ("Shape", "Size"):
+            self.varying.update(node.proto.output)
+        if node.operator == "If" and isinstance(node.inputs[0], np.ndarray):
             branch = node.get("then_branch" if node.constant(0).any() else "else_branch")
             ends = zip(branch.output, node.proto.output, strict=True)
             self._enter(branch, *(helper.make_node("Identity", [a.name], [b]) for a, b in ends))
@@ -107,7 +114,7 @@ class _Tracer:
         check_operator(node.proto, supported=node.operator in OPERATORS or not varies)
         if absent:
             raise ValueError(f'nothing gives its input "{absent[0]}"')
-        results = self._traced(node) if varies else self._folded(node)
+        results = self._traced(node) if traced else self._folded(node)
         for name in node.proto.output[len(results) :]:
             if self.uses[name]:
                 raise Refusal(f'its output "{name}" is used, and only its first is supported')
@@ -134,17 +141,16 @@ class _Tracer:
         try:
             return close_output(self.network, name, self.values.get(name))
         except Refusal as refusal:
-            self._record(refusal, name, "", "choose another tensor with --output")
+            self._record(refusal, Refused(name, "", "", "choose another tensor with --output"))
         return None
 
-    def _record(self, refusal: Refusal, label: str, operator: str, way_on: str) -> None:
-        where = refusal.where or (label, operator)
-        self.refused[where] = Refused(*where, str(refusal), refusal.way_on or way_on)
+    def _record(self, refusal: Refusal, here: Refused) -> None:
+        at = here if refusal.label is None else self.visited[refusal.label]
+        self.refused.append(at._replace(reason=str(refusal), way_on=refusal.way_on or at.way_on))
 
     def _way_on(self, node: Node) -> str:
-        inputs = {feed.name for feed in self.source.inputs}
         for name, x in zip(node.proto.input, node.inputs, strict=True):
-            if isinstance(x, Tensor) and name not in self.tainted and name not in inputs:
+            if isinstance(x, Tensor) and name not in self.tainted and name not in self.inputs:
                 return f"keep the layers before it with --output {name}"
         return f"replace it, and {_EXPORT_AGAIN}"
 

@@ -119,6 +119,8 @@ def _pool(node: Node) -> tuple[Tensor, Conv, Array]:
     onnxruntime's answer for that image settles the output's size and an average's divisors.
     """
     x, source = _channels_last(node)
+    if node.get("auto_pad", "").startswith("SAME") and _planar(node, "dilations", 1).max() > 1:
+        raise Refusal("onnxruntime and ONNX disagree on its padding", "give it explicit pads")
     rows, columns = _planar(node, "kernel_shape", 1)
     limits.ELEMENTS.check(int(rows) * int(columns) * source.channels)
     ones = node.run([np.ones((1, 1, *x.cells.shape[1:-1]), np.float32)])[0]
