@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from onespike.compiler.errors import InputError
 from onespike.compiler.ideal.model import check_count
 from onespike.compiler.maps import Array, per_unit
-from onespike.compiler.source import Source
 from onespike.runtime.program import Chunk, Program
 from onespike.runtime.samples import Samples, as_samples, count, take
 
@@ -62,7 +60,7 @@ def run_trials(
 ) -> Trials:
     """Run the samples of `x` that are in range, in turn and over again, each with fresh noise."""
     claim = program.guarantee
-    if claim is None or program.source is None:
+    if claim is None:
         raise InputError("this program makes no ε–δ claim; compile it with epsilon=")
     if trials is None:
         trials = min(max(math.ceil(10 / claim.delta), _FEWEST), _MOST)
@@ -75,8 +73,10 @@ def run_trials(
             "none of these samples lies in the input range, where the ε–δ claim holds; give some "
             "that do, or compile with a wider input_range"
         )
-    repeated, read = take(samples, np.resize(rows, trials)), partial(_differences, program.source)
-    differences = np.concatenate([*program.simulate(repeated, read, seed=seed, executor=executor)])
+    repeated = take(samples, np.resize(rows, trials))
+    differences = np.concatenate(
+        [*program.simulate(repeated, _differences, seed=seed, executor=executor)]
+    )
     failures = int(np.count_nonzero(~(differences <= claim.epsilon)))
     return Trials(claim.epsilon, claim.delta, int(trials), failures, float(differences.max()))
 
@@ -90,8 +90,8 @@ def _in_range(program: Program, samples: Samples) -> Array:
     return inside
 
 
-def _differences(source: Source, program: Program, chunk: Chunk) -> Array:
-    got, want = program.scores(chunk.times), source.scores(chunk.samples)
+def _differences(program: Program, chunk: Chunk) -> Array:
+    got, want = program.scores(chunk.times), program.source.scores(chunk.samples)
     return np.asarray(np.max([abs(got[name] - want[name]).max(1) for name in got], axis=0))
 
 

@@ -7,22 +7,15 @@ neither the order of the work nor its division among threads.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from onespike.compiler.ideal.model import NOISE_KINDS, Formal
+from onespike.compiler.jit import inlined
 
 _RANDOM, _EARLY, _LATE, _MIXED = map(NOISE_KINDS.index, ("random", "early", "late", "mixed"))
 _POTENTIAL, _THRESHOLD, _PATIENCE, _STREAMS = range(4)
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def jit(function: F) -> F:
-    return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
 
 
 class Rule(NamedTuple):
@@ -53,7 +46,7 @@ class Rule(NamedTuple):
         )
 
 
-@jit
+@inlined
 def branch(key: np.uint64, index: int) -> np.uint64:
     """The key of the `index`th stream within the stream `key`: an output of SplitMix64."""
     z = key + np.uint64(index + 1) * np.uint64(0x9E3779B97F4A7C15)
@@ -62,19 +55,19 @@ def branch(key: np.uint64, index: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
-@jit
+@inlined
 def _uniform(key: np.uint64, stream: int, count: int) -> float:
     """A number strictly between 0 and 1."""
     return (float(branch(key, count * _STREAMS + stream) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
-@jit
+@inlined
 def patience_of(rule: Rule, key: np.uint64, spikes: int) -> float:
     """How much firing rate, integrated over time, the neuron sits out before its next spike."""
     return -math.log(_uniform(key, _PATIENCE, spikes)) if rule.temperature else 0.0
 
 
-@jit
+@inlined
 def _noise(rule: Rule, key: np.uint64, cell: int) -> float:
     """The potential's noise less the threshold's, during the `cell`th interval."""
     if rule.kind == _RANDOM:
@@ -84,7 +77,7 @@ def _noise(rule: Rule, key: np.uint64, cell: int) -> float:
     return (rule.potential + rule.threshold) * (1 if early else -1)
 
 
-@jit
+@inlined
 def _wait(excess: float, slope: float, temperature: float, patience: float) -> float:
     """The time until a spike, were the excess over the threshold to keep its slope for ever."""
     if not temperature:
@@ -98,7 +91,7 @@ def _wait(excess: float, slope: float, temperature: float, patience: float) -> f
     return temperature / slope * math.log1p(-math.exp(need)) if need < 0 else math.inf
 
 
-@jit
+@inlined
 def _exposure(excess: float, slope: float, temperature: float, length: float) -> float:
     """The firing rate, integrated over `length`."""
     rise = slope * length / temperature
@@ -106,7 +99,7 @@ def _exposure(excess: float, slope: float, temperature: float, length: float) ->
     return length * mean * math.exp(excess / temperature + max(rise, 0))
 
 
-@jit
+@inlined
 def crossing(
     rule: Rule,
     key: np.uint64,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from onespike.backends.formal.firing import Rule
-from onespike.backends.formal.sweep import Wiring, sweep
+from onespike.backends.formal.sweep import Wiring, sweep, workspace
 from onespike.compiler.errors import GraphError
 from onespike.compiler.ideal.model import Delayed, Formal, Piecewise
 from onespike.compiler.maps import Array
@@ -119,21 +120,21 @@ class Group:
         """The trains, unless some neuron fires more than `room` times."""
         samples, graph = len(keys), self._graph
         held = [trains[name] for name in self._sources]
-        # A neuron's events are queued a slice at a time, so long trains take many slices.
+        # A neuron's responses are gathered a slice at a time, so long trains take many slices.
         busiest = max((train.shape[2] for train in held), default=1)
-        slices = max(math.ceil(self._duration / self._lag), busiest, 1)
-        step = min(self._lag, self._duration / busiest if busiest else self._duration)
+        step = min(self._lag, self._duration / busiest)
         held += [np.full((samples, graph[name].size, room), np.inf) for name in self._names]
         spikes = np.concatenate([train.reshape(samples, -1) for train in held], axis=1)
         places = np.r_[0, np.concatenate([np.full(t.shape[1], t.shape[2]) for t in held]).cumsum()]
         fired = {name: np.zeros((samples, graph[name].size), np.int64) for name in self._names}
-        patience = {name: np.full(counts.shape, -1.0) for name, counts in fired.items()}
-        for start, stop in pairwise(np.r_[np.arange(slices) * step, self._duration]):
-            for name, (wiring, rule) in self._members.items():
-                state = self._starts[name], fired[name], patience[name]
-                first = graph.columns[name].start
-                if not sweep(wiring, rule, keys, first, spikes, places, *state, start, stop):
-                    return None
+        members = []
+        for name, (wiring, rule) in self._members.items():
+            where = graph.columns[name].start, self._starts[name]
+            state = fired[name], np.full(fired[name].shape, -1.0), *workspace(wiring, places)
+            members.append(partial(sweep, wiring, rule, *where, *state, keys, spikes, places))
+        for start, stop in pairwise(np.r_[np.arange(0, self._duration, step), self._duration]):
+            if not all(advance(start, stop) for advance in members):
+                return None
         result = {}
         for name, counts in fired.items():
             place = places[self._starts[name]]

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.backends.formal.firing import Rule, branch, crossing, jit, patience_of
+from onespike.backends.formal.firing import Rule, branch, crossing, patience_of
 from onespike.backends.formal.group import Trains, neuron_of, response_of
 from onespike.compiler.ideal.model import Delayed, Pacemaker
+from onespike.compiler.jit import jit
 from onespike.compiler.maps import Array, Conv, Dense, LinearMap, Sparse
 from onespike.compiler.spiking import Population, Projection, SpikingGraph, Window
 
@@ -44,7 +45,7 @@ class Ramp(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """The pacemaker's part of the potential, `(rows, knots)`, with times on the sample's clock.
+    """The pacemaker's part of the potential: each neuron has `length` knots, from its start on.
 
     `ceiling` bounds what it and the inputs' slope have added by each knot, so it never falls.
     """
@@ -52,6 +53,8 @@ class Curve(NamedTuple):
     times: Array
     values: Array
     ceiling: Array
+    starts: Array
+    length: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +101,9 @@ class Shortcut:
         steepest = slopes.reshape(-1, len(times)).max(0)[:, None].clip(0)
         ceiling = np.maximum.accumulate(values + steepest * (times - window.first), axis=1)
         first_neuron = graph.columns[population.name].start
-        curve = Curve(times, values, ceiling)
+        rows, length = times.shape
+        starts = (np.arange(population.size) % rows * length).astype(np.uint64)
+        curve = Curve(times.ravel(), values.ravel(), ceiling.ravel(), starts, length)
         return cls(
             population.name, first_neuron, window, rule, tuple(ramps), resting, slopes, curve
         )
@@ -142,6 +147,8 @@ def _fire(
     times: Array,
     values: Array,
     ceiling: Array,
+    starts: Array,
+    length: int,
     first: float,
     last: float,
     rule: Rule,
@@ -149,24 +156,25 @@ def _fire(
     first_neuron: int,
 ) -> bool:
     """Replace each excess over the threshold at `first` with the time of the neuron's spike."""
-    rows, knots = times.shape
+    knots = np.empty(len(slopes), np.uint64)
     for sample in range(len(excesses)):
-        row = -1
+        # Search for the last knot by which each neuron cannot have fired, all neurons in step.
+        knots[:], span = starts, length - 1
+        while span > 1:
+            half = np.uint64(span // 2)
+            for neuron in range(len(slopes)):
+                below = excesses[sample, neuron] + ceiling[knots[neuron] + half] < -rule.band
+                knots[neuron] += half * np.uint64(below)
+            span -= span // 2
         for neuron in range(len(slopes)):
-            row = row + 1 if row + 1 < rows else 0
-            excess, slope = excesses[sample, neuron], slopes[neuron]
-            knot, span = 0, knots - 1
-            while span > 1:  # to the last knot by which the neuron cannot have fired
-                half = span // 2
-                knot += half * (excess + ceiling[row, knot + half] < -rule.band)
-                span -= half
+            excess, slope, knot = excesses[sample, neuron], slopes[neuron], np.int64(knots[neuron])
             key = branch(keys[sample], first_neuron + neuron)
             patience, spike = patience_of(rule, key, 0), math.inf
-            while spike == math.inf and times[row, knot] <= last:
-                start, stop = times[row, knot], times[row, knot + 1]
+            while spike == math.inf and times[knot] <= last:
+                start, stop = times[knot], times[knot + 1]
                 if start < stop:
-                    level = excess + slope * (start - first) + values[row, knot]
-                    bend = (values[row, knot + 1] - values[row, knot]) / (stop - start)
+                    level = excess + slope * (start - first) + values[knot]
+                    bend = (values[knot + 1] - values[knot]) / (stop - start)
                     spike, patience = crossing(
                         rule, key, patience, start, stop, level, slope + bend
                     )

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from onespike.backends.formal.firing import branch, jit
+from onespike.backends.formal.firing import branch
 from onespike.backends.formal.group import Group, Trains
 from onespike.backends.formal.ramps import Shortcut
 from onespike.compiler.errors import MisfireError
 from onespike.compiler.ideal.model import Pacemaker, check_count
+from onespike.compiler.jit import jit
 from onespike.compiler.maps import Array
 from onespike.compiler.spiking import Given, Population, SpikingGraph
 

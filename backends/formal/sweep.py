@@ -1,22 +1,34 @@
 """The general method: follow each neuron's potential from event to event.
 
-Between two knots of the responses under way the potential is straight, so a crossing of the
-threshold is solved for exactly. A sample's spikes lie in one row, where neuron `n` owns the
-places from `places[n]` to `places[n + 1]`; those not used hold infinity.
+An event is a knot of a response under way. Between two events the potential is straight, so a
+crossing of the threshold is solved for exactly. A stretch of time in which the responses' peaks
+together fall short of the threshold is passed over whole.
+
+A sample's spikes lie in one row, where neuron `n` owns the places from `places[n]` to
+`places[n + 1]`; those not used hold infinity.
 """
 
 from __future__ import annotations
 
-import heapq
 import math
 from typing import NamedTuple
 
-from onespike.backends.formal.firing import Rule, branch, crossing, jit, patience_of
+import numpy as np
+
+from onespike.backends.formal.firing import Rule, branch, crossing, patience_of
+from onespike.compiler.jit import inlined, jit
 from onespike.compiler.maps import Array
 
-# A response under way: the time of its next knot, that knot, its last knot, the time of its
-# spike's arrival, its weight, and its part of the potential's slope.
-Event = tuple[float, int, int, float, float, float]
+# A response under way. Its shape's knots run from `first` to `end`, and those within the stretch
+# at hand from `low` to `high`.
+_TERM = np.dtype(
+    [
+        ("arrival", "f8"),
+        ("weight", "f8"),
+        *((name, "i8") for name in ("first", "end", "low", "high")),
+    ]
+)
+_EVENTS = 4  # for each term; a stretch with more is divided before it is followed
 
 
 class Wiring(NamedTuple):
@@ -36,7 +48,7 @@ class Wiring(NamedTuple):
     values: Array
 
 
-@jit
+@inlined
 def _after(array: Array, low: int, high: int, shift: float, t: float) -> int:
     """The first index from `low` to `high` whose element, shifted, comes after `t`."""
     while low < high:
@@ -48,105 +60,193 @@ def _after(array: Array, low: int, high: int, shift: float, t: float) -> int:
     return low
 
 
-@jit
-def _begin(
-    events: list[Event], wiring: Wiring, shape: int, arrival: float, weight: float, t: float
-) -> tuple[float, float]:
-    """Queue a response as it stands at `t`, and give its value and its slope there."""
-    times, values = wiring.times, wiring.values
-    first, end = wiring.knots[shape], wiring.knots[shape + 1]
-    knot = _after(times, first, end, arrival, t)
-    if knot == end:
+@inlined
+def _line(term: np.void, times: Array, values: Array, knot: int, t: float) -> tuple[float, float]:
+    """The value at `t`, and the slope, of the term's straight piece that ends at `knot`."""
+    if knot == term["first"] or knot == term["end"]:
         return 0.0, 0.0
-    value = slope = 0.0
-    if knot > first:
-        since = arrival + times[knot - 1]
-        slope = weight * (values[knot] - values[knot - 1]) / (arrival + times[knot] - since)
-        value = weight * values[knot - 1] + slope * (t - since)
-    heapq.heappush(events, (arrival + times[knot], knot, end - 1, arrival, weight, slope))
-    return value, slope
+    # From the rounded times, so that the steepest piece still ends at its knot's value.
+    since, until = term["arrival"] + times[knot - 1], term["arrival"] + times[knot]
+    slope = term["weight"] * (values[knot] - values[knot - 1]) / (until - since)
+    return term["weight"] * values[knot - 1] + slope * (t - since), slope
 
 
-@jit
-def _pass_knot(events: list[Event], wiring: Wiring) -> tuple[float, float]:
-    """Take the next event, and give the jump that it makes in the potential and in its slope."""
-    times, values = wiring.times, wiring.values
-    t, knot, last, arrival, weight, before = heapq.heappop(events)
-    left = knot
-    while left < last and arrival + times[left + 1] <= t:
-        left += 1
-    slope = 0.0
-    if left < last:
-        # From the rounded times, so that the steepest piece still ends at its knot's value.
-        until = arrival + times[left + 1]
-        slope = weight * (values[left + 1] - values[left]) / (until - t)
-        heapq.heappush(events, (until, left + 1, last, arrival, weight, slope))
-    return weight * (values[left] - values[knot]), slope - before
+@inlined
+def _survey(
+    terms: Array, times: Array, values: Array, start: float, stop: float
+) -> tuple[float, int]:
+    """A bound on the potential in `[start, stop)`, and the number of knots in between."""
+    last, most, knots = np.nextafter(stop, -math.inf), 0.0, 0
+    for term in terms:
+        low = term["low"] = _after(times, term["low"], term["end"], term["arrival"], start)
+        high = term["high"] = _after(times, low, term["end"], term["arrival"], last)
+        peak = max(
+            _line(term, times, values, low, start)[0], _line(term, times, values, high, stop)[0]
+        )
+        for knot in range(low, high):
+            peak = max(peak, term["weight"] * values[knot])
+        most, knots = most + peak, knots + high - low
+    return most, knots
+
+
+@inlined
+def _list_events(
+    terms: Array, times: Array, values: Array, start: float, events: Array
+) -> tuple[float, float, int]:
+    """The potential and its slope at `start`, and the number of events in the surveyed stretch.
+
+    Each event is a row of its time, and the jumps that it makes in the potential and the slope.
+    """
+    potential, slope, count = 0.0, 0.0, 0
+    for term in terms:
+        knot = term["low"]
+        value, before = _line(term, times, values, knot, start)
+        potential, slope = potential + value, slope + before
+        while knot < term["high"]:
+            t = term["arrival"] + times[knot]
+            later = _after(times, knot + 1, term["high"], term["arrival"], t)
+            value, after = _line(term, times, values, later, t)
+            events[count, 0] = t
+            events[count, 1] = value - term["weight"] * values[knot]
+            events[count, 2] = after - before
+            knot, before, count = later, after, count + 1
+    return potential, slope, count
+
+
+@inlined
+def _swap(events: Array, a: int, b: int) -> None:
+    for column in range(3):
+        events[a, column], events[b, column] = events[b, column], events[a, column]
+
+
+@inlined
+def _sift(events: Array, event: int, count: int) -> None:
+    """Sink an event to its place in a heap by time, which sorts only as far as the first spike."""
+    while 2 * event + 1 < count:
+        left, right = 2 * event + 1, min(2 * event + 2, count - 1)
+        child = right if events[right, 0] < events[left, 0] else left
+        if events[event, 0] <= events[child, 0]:
+            break
+        _swap(events, event, child)
+        event = child
+
+
+@inlined
+def _next_spike(
+    terms: Array,
+    times: Array,
+    values: Array,
+    events: Array,
+    threshold: float,
+    rule: Rule,
+    key: np.uint64,
+    patience: float,
+    t: float,
+    stop: float,
+) -> tuple[float, float]:
+    """The time of a spike in `[t, stop)`, else infinity, and the patience left."""
+    spike, stride = math.inf, stop - t
+    while t < stop and spike == math.inf:
+        end = min(max(t + stride, np.nextafter(t, math.inf)), stop)
+        most, knots = _survey(terms, times, values, t, end)
+        if most - threshold >= -rule.band:
+            if knots > _EVENTS * len(terms):
+                stride = (end - t) / 4
+                continue
+            potential, slope, count = _list_events(terms, times, values, t, events)
+            for event in range(count // 2 - 1, -1, -1):
+                _sift(events, event, count)
+            while t < end:
+                until = events[0, 0] if count else end
+                if t < until:
+                    excess = potential - threshold
+                    spike, patience = crossing(rule, key, patience, t, until, excess, slope)
+                    if spike < math.inf:
+                        break
+                potential += slope * (until - t) + events[0, 1]
+                slope, t, count = slope + events[0, 2], until, max(count - 1, 0)
+                _swap(events, 0, count)
+                _sift(events, 0, count)
+        t, stride = end, 2 * stride
+    return spike, patience
+
+
+@inlined
+def _begin(term: np.void, first: int, end: int, arrival: float, weight: float) -> None:
+    term["first"], term["low"], term["end"] = first, first, end
+    term["arrival"], term["weight"] = arrival, weight
+
+
+def workspace(wiring: Wiring, places: Array) -> tuple[Array, Array]:
+    """Room for the terms, and for the events, of any one neuron."""
+    spikes = np.r_[0, np.diff(places)[wiring.sources].cumsum()]
+    most = 1 + np.diff(spikes[wiring.firsts]).max()
+    return np.empty(most, _TERM), np.zeros((_EVENTS * most, 3))
 
 
 @jit
 def sweep(
     wiring: Wiring,
     rule: Rule,
-    keys: Array,
     first_neuron: int,
-    spikes: Array,
-    places: Array,
     own: int,
     fired: Array,
     patience: Array,
+    terms: Array,
+    events: Array,
+    keys: Array,
+    spikes: Array,
+    places: Array,
     start: float,
     stop: float,
 ) -> bool:
     """Advance a population from `start` to `stop` in every sample; False if places ran out.
 
-    `keys` are the samples' random streams. The population starts at `first_neuron` in the graph
-    and at `own` in `places`. `fired` counts its spikes; `patience` is negative until drawn.
+    The population starts at `first_neuron` in the graph and at `own` in `places`. `fired` counts
+    its spikes, and `patience` is negative until drawn. `keys` are the samples' random streams.
     """
-    thresholds, firsts, sources, weights, delays, shapes, knots, times, _ = wiring
-    events = [(0.0, 0, 0, 0.0, 0.0, 0.0)]
+    thresholds, firsts, sources, weights, delays, shapes, knots, times, values = wiring
     for sample in range(len(spikes)):
         row = spikes[sample]
         for neuron in range(len(thresholds)):
             key = branch(keys[sample], first_neuron + neuron)
             while True:
-                count = fired[sample, neuron]
-                place = places[own + neuron] + count
-                last = row[place - 1] if count else -math.inf
+                place = places[own + neuron] + fired[sample, neuron]
+                last = row[place - 1] if fired[sample, neuron] else -math.inf
                 t = max(start, last + rule.refractory)
                 if t >= stop:
                     break
-                events.clear()
-                potential, slope = _begin(events, wiring, 0, last + rule.refractory, -1.0, t)
+                _begin(terms[0], knots[0], knots[1], last + rule.refractory, -1.0)
+                count = 1
                 for synapse in range(firsts[neuron], firsts[neuron + 1]):
-                    shape, delay = shapes[synapse], delays[synapse]
+                    first, end = knots[shapes[synapse]], knots[shapes[synapse] + 1]
                     low, high = places[sources[synapse]], places[sources[synapse] + 1]
-                    low = _after(row, low, high, delay + times[knots[shape + 1] - 1], t)
+                    delay = delays[synapse]
+                    low = _after(row, low, high, delay + times[end - 1], t)
                     if rule.forgets:
                         low = _after(row, low, high, 0.0, last)
                     while low < high and row[low] + delay < stop:
-                        value, trend = _begin(
-                            events, wiring, shape, row[low] + delay, weights[synapse], t
-                        )
-                        potential, slope, low = potential + value, slope + trend, low + 1
+                        _begin(terms[count], first, end, row[low] + delay, weights[synapse])
+                        low, count = low + 1, count + 1
                 left = patience[sample, neuron]
                 if left < 0:
-                    left = patience_of(rule, key, count)
-                while True:
-                    until = min(events[0][0], stop) if len(events) else stop
-                    spike, left = crossing(
-                        rule, key, left, t, until, potential - thresholds[neuron], slope
-                    )
-                    if spike < stop or until == stop:
-                        break
-                    jump, bend = _pass_knot(events, wiring)
-                    potential += slope * (until - t) + jump
-                    slope, t = slope + bend, until
-                if spike >= stop:
-                    patience[sample, neuron] = left
+                    left = patience_of(rule, key, fired[sample, neuron])
+                spike, patience[sample, neuron] = _next_spike(
+                    terms[:count],
+                    times,
+                    values,
+                    events,
+                    thresholds[neuron],
+                    rule,
+                    key,
+                    left,
+                    t,
+                    stop,
+                )
+                if spike == math.inf:
                     break
                 if place == places[own + neuron + 1]:
                     return False
-                row[place] = spike
-                fired[sample, neuron], patience[sample, neuron] = count + 1, -1.0
+                row[place], patience[sample, neuron] = spike, -1.0
+                fired[sample, neuron] += 1
     return True

@@ -12,6 +12,7 @@ from onespike.compiler.ideal.fitting import fit_knots
 from onespike.compiler.maps import Array
 
 _FEW = 8  # with more knots than this, channels share one range, and so one curve
+_SCALES = np.outer([-1, 1], np.geomspace(1e-6, 1e9, 400)).ravel()  # where a bend may hide
 
 
 class Curve(NamedTuple):
@@ -33,7 +34,7 @@ class Curve(NamedTuple):
         # Knots at zero, and where the function starts and stops rising, make π and ReLU exact.
         rising = activation.inverse(np.stack([least, np.nextafter(most, -np.inf)]), *hull)
         corners = np.unique(np.r_[hull.low, rising.ravel(), 0, hull.high].clip(*hull))
-        knots, _ = fit_knots(lambda z: activation(z[:, None]), corners, absolute, relative)
+        knots = fit_knots(lambda z: activation(z[:, None]), corners, _SCALES, absolute, relative)
         points = np.r_[knots, knots[-1]][:, None].clip(*(sums if len(knots) <= _FEW else hull))
         points, values = np.broadcast_arrays(points, np.maximum.accumulate(activation(points)))
         if (points == points[:, :1]).all() and (values == values[:, :1]).all():

@@ -9,41 +9,44 @@ import numpy as np
 from onespike.compiler.errors import AccuracyError
 from onespike.compiler.maps import Array
 
-MOST_KNOTS = 200_000
+_MOST_KNOTS = 200_000
 _MOST_VALUES = 10_000_000  # knots times channels
 _PROBES = np.array([0.15, 0.5, 0.85])  # a curve that is odd about a piece's middle shows off it
 _HALVINGS = 100  # a jump is never followed, only narrowed
 
 
 def fit_knots(
-    function: Callable[[Array], Array], knots: Array, absolute: float, relative: float = 0.0
-) -> tuple[Array, Array]:
+    function: Callable[[Array], Array],
+    knots: Array,
+    witnesses: Array,
+    absolute: float,
+    relative: float = 0.0,
+) -> Array:
     """Knots, these among them, whose chords stay within `absolute + relative·|value|`.
 
-    `function` takes points to `(points, channels)`; its values at the knots are returned too.
-    A piece is halved until it is within half the allowance at its probes, which bounds its error
-    everywhere if it bends one way.
+    `function` takes points to `(points, channels)`. A piece is halved until it is within half the
+    allowance at three probes, which bounds its error everywhere if it bends one way, and at any
+    `witnesses` inside it, which catch a narrow bump on a long piece.
     """
-    found = [knots]
-    left, right = knots[:-1], knots[1:]
+    found, left, right = [knots], knots[:-1], knots[1:]
+    most = min(_MOST_KNOTS, _MOST_VALUES // function(knots[:1]).shape[1])
     for _ in range(_HALVINGS):
-        start, end = function(left), function(right)
-        rough = np.zeros(len(left), bool)
-        for share in _PROBES:
-            value = function(left + share * (right - left))
-            allowed = (absolute + relative * abs(value)) / 2
-            rough |= (abs(start + share * (end - start) - value) > allowed).any(1)
-        middle = (left + right) / 2
-        rough &= (left < middle) & (middle < right)
-        if not rough.any():
-            break
-        found.append(middle[rough])
-        left, right = np.r_[left[rough], found[-1]], np.r_[found[-1], right[rough]]
-        most = min(MOST_KNOTS, _MOST_VALUES // start.shape[1])
         if sum(map(len, found)) > most:
             raise AccuracyError(
                 f"following a curve to within {absolute:.1g} takes more than {most:,} straight "
                 "pieces; ask for less accuracy"
             )
-    knots = np.sort(np.concatenate(found))
-    return knots, function(knots)
+        if not len(left):
+            break
+        points = np.r_[(left + _PROBES[:, None] * (right - left)).ravel(), witnesses]
+        piece = np.searchsorted(left, points, "right") - 1
+        inside = (points > left[piece]) & (points < right[piece])
+        points, piece = points[inside], piece[inside]
+        share = ((points - left[piece]) / (right - left)[piece])[:, None]
+        start, value = function(left)[piece], function(points)
+        misses = abs(start + share * (function(right)[piece] - start) - value)
+        rough = np.unique(piece[(misses > (absolute + relative * abs(value)) / 2).any(1)])
+        middle = (left[rough] + right[rough]) / 2
+        left, right = np.c_[left[rough], middle].ravel(), np.c_[middle, right[rough]].ravel()
+        found.append(middle)
+    return np.unique(np.concatenate(found))

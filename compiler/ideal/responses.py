@@ -17,7 +17,7 @@ from onespike.compiler.ideal.model import Piecewise, check_number
 from onespike.compiler.maps import Array
 
 ACCURACY = 1e-5
-_FIRST_LOOK = 257  # points at which a function is tried before any are added
+_WITNESSES = 4097  # even points at which a function is tried, besides those that its bends draw
 
 
 def piecewise(times: ArrayLike, values: ArrayLike) -> Piecewise:
@@ -51,9 +51,9 @@ def sampled(
             raise InputError("the response function must give one finite value for each time")
         return values[:, None]
 
-    first = np.linspace(0, duration, _FIRST_LOOK)
-    times, values = fit_knots(column, first, accuracy * abs(column(first)).max())
-    return piecewise(times, values[:, 0])
+    first = np.linspace(0, duration, _WITNESSES)
+    times = fit_knots(column, first[[0, -1]], first, accuracy * abs(column(first)).max())
+    return piecewise(times, column(times)[:, 0])
 
 
 def alpha(tau: float, accuracy: float = ACCURACY) -> Piecewise:
