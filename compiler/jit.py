@@ -1,6 +1,9 @@
 """How loops are compiled: once for each machine, and so that threads can run them side by side."""
 
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -10,7 +13,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def jit(function: F) -> F:
+    """The code is cached under a name that changes with any module in the function's folder.
+
+    numba watches only the function's own file, and would keep code inlined from an older neighbour.
+    """
+    function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
     return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+
+
+@cache
+def _checksum(folder: Path) -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
 
 
 def inlined(function: F) -> F:

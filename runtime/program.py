@@ -245,9 +245,10 @@ class Program:
         if self.accuracy.lower_bound(tally, among=samples) <= self.accuracy.mark:
             return
         worst = max(suspects, key=lambda found: found.error)
+        error = tally.error * (tally.samples / samples) ** 0.5
         raise SaturationError(
             f"{tally.samples} of {samples} samples lie outside the ranges that the program was "
-            f"compiled for, and put the error at {tally.error * (tally.samples / samples) ** 0.5:.3g} "
+            f"compiled for, and put the error at {error:.3g} "
             f"or more, past the pass mark of {self.accuracy.mark:.3g}. The worst is sample "
             f'{worst.sample}, with {worst.clipped} values clipped in layer "{worst.layer}". Scale '
             f"the inputs as the calibration data was, or compile with such samples; "

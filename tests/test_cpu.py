@@ -1,6 +1,9 @@
 """The CPU simulator against a plain simulation of the whole chip."""
 
 import re
+import subprocess
+import sys
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -231,3 +234,25 @@ def test_a_clock_that_stops_is_refused():
 def test_a_window_past_the_last_step_is_refused():
     with pytest.raises(GraphError, match="a deep network needs a shorter period"):
         Simulator(counter([2, 2, 2], window=(32_760, 32_770)).graph())
+
+
+def test_the_tables_of_a_wide_max_pool_grow_no_faster_than_its_channels():
+    b = Builder(0, 16, Shape(2, 2, 4096))
+    b.pool(b.top)
+    tracemalloc.start()
+    Simulator(b.graph())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4096 * 2000
+    agree(b, 1)
+
+
+def test_cached_code_is_dropped_when_a_neighbouring_module_changes(tmp_path):
+    caller = (
+        "from onespike.compiler.jit import jit\nfrom step import STEP\n@jit\ndef f(): return STEP"
+    )
+    (tmp_path / "caller.py").write_text(caller)
+    for step in 1, 22:
+        (tmp_path / "step.py").write_text(f"STEP = {step}")
+        command = [sys.executable, "-c", "import caller; print(caller.f())"]
+        assert int(subprocess.check_output(command, cwd=tmp_path)) == step

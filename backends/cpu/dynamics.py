@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onespike.compiler.jit import inlined
 from onespike.compiler.loihi.chip import LOIHI
+from onespike.compiler.maps import Array
 
 RAW = LOIHI.raw
 ONE = LOIHI.decay_one
@@ -43,3 +45,22 @@ def step(
     """The raw `u` and `v` one step later. The neurons that have just `fired` start from zero."""
     u = current if du == FORGETFUL else current + decay(u, du + 1, gentle, signed)
     return u, np.where(fired, 0, decay(v, dv, gentle, signed)) + (u + bias)
+
+
+class State(NamedTuple):
+    """A population at one step. `v` is the raw potential before a spike resets it."""
+
+    step: int
+    arriving: Array
+    u: Array
+    v: Array
+    fired: Array
+
+    def overflows(self) -> Iterator[tuple[Array, str]]:
+        """For each of the chip's registers, the neurons that overflow it, and that in words."""
+        yield (
+            np.maximum(self.arriving, -1 - self.arriving) > LOIHI.accumulator,
+            f"overflowed its 16-bit input accumulator at step {self.step}",
+        )
+        for value, word in (self.u, "current"), (self.v, "potential"):
+            yield abs(value) > LOIHI.potential, f"overflowed its 24-bit {word} at step {self.step}"

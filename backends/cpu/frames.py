@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.backends.cpu.dynamics import FORGETFUL, ONE, RAW, step
+from onespike.backends.cpu.dynamics import FORGETFUL, ONE, RAW, State, step
+from onespike.backends.cpu.formats import checked_lif, describe, raw_bias, scale, scaled, window
 from onespike.compiler.errors import GraphError, MisfireError
-from onespike.compiler.loihi.chip import CLOCK, LOIHI, Lif, Pulse
-from onespike.compiler.maps import Array, LinearMap
+from onespike.compiler.loihi.chip import CLOCK, LOIHI, Lif
+from onespike.compiler.maps import Array, LinearMap, Sparse
 from onespike.compiler.spiking import Population, Projection, SpikingGraph
-
-LAST_STEP = 2**15 - 1  # firing steps are `int16`
 
 
 class Feed(NamedTuple):
@@ -45,7 +44,7 @@ class Frame:
 
     @classmethod
     def of(cls, graph: SpikingGraph, population: Population, clock: Array) -> Frame:
-        name, lif, period = population.name, _lif(population), int(graph.period)
+        name, lif, period = population.name, checked_lif(population), int(graph.period)
         if lif.reset_interval != period:
             raise GraphError(
                 f'population "{name}" must be reset once a period, every {period} steps'
@@ -61,7 +60,7 @@ class Frame:
 
     @cached_property
     def bias(self) -> Array:
-        return _bias(self.lif)
+        return raw_bias(self.lif)
 
     @cached_property
     def listens(self) -> int:
@@ -146,88 +145,21 @@ class Frame:
             yield State(self.start + phase, arriving, u, v, fired)
 
 
-class State(NamedTuple):
-    """A population at one step. `v` is the raw potential before a spike resets it."""
-
-    step: int
-    arriving: Array
-    u: Array
-    v: Array
-    fired: Array
-
-    def overflows(self) -> Iterator[tuple[Array, str]]:
-        """For each of the chip's registers, the neurons that overflow it, and that in words."""
-        yield (
-            np.maximum(self.arriving, -1 - self.arriving) > LOIHI.accumulator,
-            f"overflowed its 16-bit input accumulator at step {self.step}",
-        )
-        for value, word in (self.u, "current"), (self.v, "potential"):
-            yield abs(value) > LOIHI.potential, f"overflowed its 24-bit {word} at step {self.step}"
-
-
-def window(population: Population) -> tuple[int, int]:
-    """The first and the last step at which a neuron may fire."""
-    if population.window is None:
-        raise GraphError(f'population "{population.name}" needs a window in which to fire')
-    first, last = population.window
-    if not (0 <= first <= last <= LAST_STEP and first % 1 == last % 1 == 0):
-        raise GraphError(
-            f'population "{population.name}" has the window {first} to {last}; the simulator '
-            f"counts whole steps up to {LAST_STEP}, so a deep network needs a shorter period"
-        )
-    return int(first), int(last)
-
-
-def run_clock(graph: SpikingGraph) -> Array:
-    """The step at which each clock neuron fires, once it is seen to do so in every period."""
-    clock, period = graph[CLOCK], int(graph.period)
-    lif = _lif(clock)
-    bias = _bias(lif)
-    if lif.reset_interval or any(p.source != CLOCK for p in graph.into(CLOCK)):
-        raise GraphError("the clock must run by itself, with no reset and no other input")
-    loops = [(int(p.delay), _scaled(p).unrolled()) for p in graph.into(CLOCK)]
-    u, v = np.zeros(clock.size, np.int64), lif.v.astype(np.int64)
-    pending = np.zeros((2 + max((delay for delay, _ in loops), default=0), clock.size), np.int64)
-    states, after = [], []
-    fired = u != 0
-    for now in range(1, 2 * period + 1):
-        u, v = step(u, v, fired, RAW * pending[0], bias, lif.du, lif.dv)
-        fired = v > RAW * lif.vth
-        states.append((pending[0], u, v, fired))
-        pending = np.concatenate([pending[1:], np.zeros_like(pending[:1])])
-        for delay, loop in loops:
-            active = fired[loop.sources]
-            np.add.at(pending[delay], loop.targets[active], loop.weights[active])
-        if now % period == 0:
-            after.append(np.vstack([u, v, pending]))
-    history = State(0, *map(np.array, zip(*states, strict=True)))
-    spikes = history.fired.reshape(2, period, -1)
-    faults = {
-        "overflows": np.any([mask.any(0) for mask, _ in history.overflows()], axis=0),
-        "does not fire exactly once a period": spikes[0].sum(0) != 1,
-        "does not repeat itself": (spikes[0] != spikes[1]).any(0) | (after[0] != after[1]).any(0),
-    }
-    for cause, neurons in faults.items():
-        if neurons.any():
-            raise MisfireError(
-                f'population "{CLOCK}", neuron {neurons.argmax()} {cause}; compile the model again'
-            )
-    return np.asarray(1 + spikes[0].argmax(0))
-
-
 def _feed(graph: SpikingGraph, projection: Projection, start: int) -> Feed:
     source, target = graph.columns[projection.source], graph.columns[projection.target]
     if source.start >= target.start:
-        raise GraphError(f"{_name(projection)} runs backwards; put each source before its targets")
-    synapses, shift = _scaled(projection), 1 + int(projection.delay) - start
+        raise GraphError(
+            f"{describe(projection)} runs backwards; put each source before its targets"
+        )
+    synapses, shift = scaled(projection), 1 + int(projection.delay) - start
     first, last = (end + shift for end in window(graph[projection.source]))
     if first < 0 or last >= graph.period:
         raise MisfireError(
-            f"spikes of {_name(projection)} arrive at steps {start + first} to {start + last}, "
+            f"spikes of {describe(projection)} arrive at steps {start + first} to {start + last}, "
             f"outside the target's frame of {graph.period} steps from step {start}, and would "
             "count for another sample; compile the model again"
         )
-    return Feed(source, synapses, _scale(projection), shift, slice(first, last + 1))
+    return Feed(source, synapses, scale(projection), shift, slice(first, last + 1))
 
 
 def _drive(
@@ -236,11 +168,11 @@ def _drive(
     """The phases in which the clock reaches a population, and what each neuron then receives."""
     ticks = []
     for projection in projections:
-        synapses = _scaled(projection).unrolled()
+        synapses = scaled(projection).unrolled()
         phases = clock[synapses.sources] + 1 + int(projection.delay) - start
         if (phases >= graph.period).any():
             raise MisfireError(
-                f"spikes of {_name(projection)} come too late for the first sample; "
+                f"spikes of {describe(projection)} come too late for the first sample; "
                 "compile the model again"
             )
         ticks.append((phases % int(graph.period), synapses))
@@ -260,56 +192,6 @@ def _sum_of_decay(rate: int, steps: int) -> float:
 
 def _totals(synapses: LinearMap, weights: Array) -> Array:
     """As `LinearMap.totals`, but with no need of scipy, which is slow to import."""
-    targets = getattr(synapses, "targets", None)
-    if targets is None:
-        return synapses.totals(weights)
-    return np.bincount(targets, weights, synapses.size[1])
-
-
-def _bias(lif: Lif) -> Array:
-    return np.asarray(lif.bias_mantissa.astype(np.int64) << lif.bias_exponent.astype(np.int64))
-
-
-def _name(projection: Projection) -> str:
-    return f'the projection from "{projection.source}" to "{projection.target}"'
-
-
-def _lif(population: Population) -> Lif:
-    lif, where = population.neuron, f'population "{population.name}"'
-    if not isinstance(lif, Lif):
-        raise GraphError(f"{where} is not of Loihi's neurons; use the backend of its own target")
-    if any(
-        np.shape(a) != (population.size,) for a in (lif.bias_mantissa, lif.bias_exponent, lif.v)
-    ):
-        raise GraphError(f"{where} needs one bias and one initial potential for each neuron")
-    _require(where, "du and dv", [lif.du, lif.dv], 0, ONE - 1)
-    _require(where, "vth", lif.vth, 0, LOIHI.threshold)
-    _require(where, "bias mantissas", lif.bias_mantissa, ~LOIHI.bias_mantissa, LOIHI.bias_mantissa)
-    _require(where, "bias exponents", lif.bias_exponent, 0, LOIHI.bias_exponent)
-    return lif
-
-
-def _scale(projection: Projection) -> int:
-    where, pulse = _name(projection), projection.response
-    if not isinstance(pulse, Pulse):
-        raise GraphError(f"{where} is not of Loihi's synapses; use the backend of its own target")
-    _require(where, "exponent", pulse.exponent, LOIHI.exponent_min, LOIHI.exponent_max)
-    return 1 << int(pulse.exponent + 1)
-
-
-def _scaled(projection: Projection) -> LinearMap:
-    """The synapses with their exponent multiplied in."""
-    where, synapses, scale = _name(projection), projection.synapses, _scale(projection)
-    _require(where, "delay", projection.delay, 0, LOIHI.delay)
-    halves = synapses.weights / np.float32(2)
-    _require(where, "halved weights", halves, LOIHI.weight_min // 2, LOIHI.weight_max // 2)
-    return synapses.with_weights(halves.astype(np.int32) * scale)
-
-
-def _require(where: str, what: str, values: Array | list[int] | float, low: int, high: int) -> None:
-    """Lava would round or clip other numbers in silence."""
-    if not np.array_equal(values, np.clip(np.rint(values), low, high)):
-        raise GraphError(
-            f"{where}: on Loihi, the {what} must be whole and from {low} to {high}; "
-            "compile the model again"
-        )
+    if isinstance(synapses, Sparse):
+        return np.bincount(synapses.targets, weights, synapses.outputs)
+    return synapses.totals(weights)

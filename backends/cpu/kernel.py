@@ -116,28 +116,20 @@ def _population(
     strips = tables.strips[layer.strip : layer.strip + layer.strips]
     for first in range(0, layer.strips, SLOTS if alone else 1):
         last = min(first + SLOTS, layer.strips) - 1 if alone else first
-        held = (
-            first,
-            min(first + 1, last),
-            min(first + 2, last),
-            last,
-        )  # spare slots repeat the last
-        used = 1 + last - first if alone else SLOTS
+        held = first, min(first + 1, last), min(first + 2, last), last  # spares repeat the last
+        shared, used = (first, first, first, first), 1 + last - first if alone else SLOTS
         for sample in range(0, block, SLOTS):
             steps = advanced(times, sample * stride)
             if alone:
                 for slot in range(used):
-                    deliver(
-                        advanced(scratch.inbox, slot * STRIP), steps, strips[first + slot], tables
-                    )
+                    inbox = advanced(scratch.inbox, slot * STRIP)
+                    deliver(inbox, steps, strips[first + slot], tables)
                 for matrix in matrices:
                     deliver_bundles(scratch, sample, layer, matrix, tables, held, 0)
             else:
                 deliver_shared(scratch.inbox, steps, stride, strips[first], tables)
                 for matrix in matrices:
-                    deliver_bundles(
-                        scratch, sample, layer, matrix, tables, (first, first, first, first), 1
-                    )
+                    deliver_bundles(scratch, sample, layer, matrix, tables, shared, 1)
             _neurons(scratch, tables, number, held)
             for slot in range(used):
                 own = sample if alone else sample + slot

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from onespike.backends.cpu.dynamics import ONE, RAW
-from onespike.backends.cpu.frames import Feed, Frame, window
+from onespike.backends.cpu.formats import window
+from onespike.backends.cpu.frames import Feed, Frame
 from onespike.backends.cpu.tables import (
     BUNDLE,
     LINE,
@@ -130,13 +131,13 @@ class _Planner:
         """Each strip's first run, and its number of runs."""
         owners, runs = [np.zeros(0, int)], [np.zeros((0, len(Run._fields)), int)]
         for feed in feeds:
-            strip, source, sources, row, rows = wire(feed.synapses, edges)
-            owners.append(strip)
-            runs.append(
-                _columns(
-                    feed.columns.start + source, sources, self.rows.add(rows) + row, feed.shift
-                )
+            wiring = wire(feed.synapses, edges)
+            column, row = (
+                feed.columns.start + wiring.source,
+                self.rows.add(wiring.rows) + wiring.row,
             )
+            owners.append(wiring.strip)
+            runs.append(_columns(column, wiring.sources, row, feed.shift))
         owner = np.concatenate(owners)
         counts = np.bincount(owner, minlength=len(edges) - 1)
         first = self.runs.add(np.concatenate(runs)[np.argsort(owner, kind="stable")])

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onespike.backends.cpu import kernel
+from onespike.backends.cpu.clock import run_clock
 from onespike.backends.cpu.dynamics import RAW
-from onespike.backends.cpu.frames import Frame, run_clock, window
+from onespike.backends.cpu.formats import window
+from onespike.backends.cpu.frames import Frame
 from onespike.backends.cpu.plan import plan
 from onespike.compiler.errors import GraphError, InputError, MisfireError
 from onespike.compiler.loihi.chip import CLOCK, LOIHI
@@ -50,9 +52,12 @@ class Simulator:
         """
         times = self._start(given)
         sample, layer = kernel.simulate(times, *self._tables)
-        if sample < len(times) or self._suspects:
-            suspects = self._suspects + self._layers[layer : layer + (sample < len(times))]
-            self._audit(suspects, given, times[: sample + 1], first_sample)
+        if self._suspects:
+            self._audit(self._suspects, given, times, slice(0, sample), first_sample)
+        if sample < len(times):
+            suspects = [*self._suspects, self._layers[layer]]
+            self._audit(suspects, given, times, slice(sample, sample + 1), first_sample)
+            raise AssertionError(f"the kernel and the replay disagree on sample {sample}")
         return times
 
     def potentials(self, name: str, times: Array) -> tuple[Array, Array]:
@@ -82,19 +87,26 @@ class Simulator:
         return times
 
     def _audit(
-        self, suspects: list[Population], given: Mapping[str, Array], times: Array, first: int
+        self,
+        suspects: list[Population],
+        given: Mapping[str, Array],
+        times: Array,
+        rows: slice,
+        first: int,
     ) -> None:
         """Replay the suspects in full, and raise the first sample's first fault, if any."""
+        inputs = {name: steps[rows] for name, steps in given.items()}
         found = [
             (fault, population.name)
             for population in self._layers
             if population in suspects
-            for fault in self._faults(population, given, times)
+            for fault in self._faults(population, inputs, times[rows])
         ]
         if found:
             fault, name = min(found, key=lambda item: item[0].sample)
+            sample = first + rows.start + fault.sample
             raise MisfireError(
-                f'population "{name}", neuron {fault.neuron}, sample {first + fault.sample}: '
+                f'population "{name}", neuron {fault.neuron}, sample {sample}: '
                 f"it {fault.cause}; the program is damaged, so compile the model again"
             )
 
@@ -104,7 +116,7 @@ class Simulator:
         first, last = window(population)
         outside = f"outside its window of steps {first} to {last}"
         if population.name not in self._frames:
-            steps = given[population.name][: len(times)]
+            steps = given[population.name]
             yield from _first(_outside(population, steps), f"was given a spike {outside}")
             return
         spent = np.zeros((len(times), population.size), bool)

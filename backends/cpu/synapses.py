@@ -103,13 +103,11 @@ def deliver_bundles(
 ) -> None:
     """To each slot its sample's bundles, which lie `apart` by 1, or by 0 for a sample alone."""
     counts, phases, members = _lists(scratch.bundles, sample, layer, matrix)
-    narrow, size = (
-        advanced(pointer(tables.narrow), matrix.narrow * STRIP),
-        (1 + matrix.sources) * STRIP,
-    )
+    narrow = advanced(pointer(tables.narrow), matrix.narrow * STRIP)
+    size = (1 + matrix.sources) * STRIP
     totals, inbox = advanced(pointer(tables.rows), matrix.total * STRIP), scratch.inbox
     scale = load(totals, 0, STRIP) * 0 + matrix.scale
-    a = b = c = d = scale * 0
+    a = b = c = d = scale * 0  # all that each slot has been given
     for index in range(0, SLOTS * max(counts[0], counts[1], counts[2], counts[3]), SLOTS):
         lists = inbox, advanced(phases, index), advanced(members, index * BUNDLE), scale, apart
         a = a + _deliver_bundle(*lists, 0, advanced(narrow, strips[0] * size))

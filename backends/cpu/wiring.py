@@ -47,8 +47,8 @@ def wire(synapses: LinearMap, edges: Array) -> Wiring:
     sparse = synapses.unrolled()
     strips = np.searchsorted(edges, sparse.targets, side="right") - 1
     pairs, row = np.unique(strips * sparse.inputs + sparse.sources, return_inverse=True)
-    rows = np.zeros((len(pairs), STRIP), np.int32)
-    np.add.at(rows, (row, sparse.targets - edges[strips]), sparse.weights)
+    rows = np.zeros((len(pairs), STRIP), np.int16)
+    np.add.at(rows, (row, sparse.targets - edges[strips]), sparse.weights.astype(np.int16))
     strip, source = np.divmod(pairs, sparse.inputs)
     first = np.flatnonzero((np.diff(strip, prepend=-1) != 0) | (np.diff(source, prepend=-1) != 1))
     return Wiring(strip[first], source[first], np.diff(first, append=len(pairs)), first, rows)
@@ -66,21 +66,23 @@ def _conv(conv: Conv, edges: Array) -> Wiring:
     used[pair, position % together] = tap
     patterns, pattern = np.unique(used, axis=0, return_inverse=True)
 
+    # The strips of one group of positions are its parts, and each reads a band of channels.
     depth, channels = conv.weights.shape[2:]
-    inputs, outputs = conv.source.channels, np.arange(channels)
-    lowest = outputs // (channels // conv.groups) * depth  # the first channel that each reads
-    kernel = np.zeros((taps.shape[1] + 1, inputs, channels), np.int32)  # tap -1 is absent
-    kernel[:-1, lowest + np.arange(depth)[:, None], outputs] = conv.weights.reshape(
-        -1, depth, channels
-    )
     cuts = cut(Shape(1, together, channels))
-    rows = by_strip(kernel[patterns].transpose(0, 2, 1, 3).reshape(-1, cuts[-1]), cuts)
-    part = np.arange(len(cuts) - 1)
-    low, high = lowest[cuts[:-1]], lowest[(cuts[1:] - 1) % channels] + depth
+    neurons = cuts[:-1, None] + np.arange(STRIP)
+    place, channel = np.divmod(np.minimum(neurons, cuts[1:, None] - 1), channels)
+    lowest = channel // (channels // conv.groups) * depth  # the first channel that a lane reads
+    low, band = lowest[:, 0], lowest[:, -1] + depth - lowest[:, 0]
+    within = (low[:, None] - lowest)[:, None] + np.arange(band.max())[:, None]
+    within[(within < 0) | (within >= depth) | (neurons >= cuts[1:, None])[:, None]] = -1
+    kernel = conv.weights.reshape(-1, depth, channels).astype(np.int16)
+    kernel = np.pad(kernel, [(0, 1), (0, 1), (0, 0)])  # so that tap and depth -1 are absent
+    rows = kernel[patterns[:, place][:, :, None], within, channel[:, None]]
+    part = np.arange(len(low))
     return Wiring(
         (group[:, None] * len(part) + part).ravel(),
-        (read[:, None] * inputs + low).ravel(),
-        np.tile(high - low, len(pairs)),
-        ((part * len(patterns) + pattern.reshape(-1, 1)) * inputs + low).ravel(),
+        (read[:, None] * conv.source.channels + low).ravel(),
+        np.tile(band, len(pairs)),
+        ((pattern.reshape(-1, 1) * len(part) + part) * band.max()).ravel(),
         rows.reshape(-1, STRIP),
     )

@@ -1,0 +1,56 @@
+"""Networks of well-known shapes with seeded random weights, and samples for them."""
+
+import math
+import runpy
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto
+
+from onespike.compiler.maps import Array
+
+# By path, since lava-nc installs a package named "tests".
+Builder = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "networks.py"))["Builder"]
+
+_INK = 0.2  # about the share of MNIST's pixels that are not blank
+
+
+def dense() -> ModelProto:
+    """784-200×6-10 with sigmoids. The biases centre each sum, so that no layer is constant."""
+    net, x, inputs, mean = Builder(), "x", 784, 0.375 * _INK
+    for outputs in [200] * 6 + [10]:
+        weights = net.rng.normal(0, 5 / np.sqrt(inputs), (inputs, outputs))
+        x = net.op("Gemm", x, weights, -mean * weights.sum(0))
+        x, inputs, mean = net.op("Sigmoid", x) if outputs > 10 else x, outputs, 0.5
+    return net.model((784,), x)
+
+
+def conv() -> ModelProto:
+    """The MNIST network of the ONNX model zoo: two 5×5 convolutions with max pools, 10 outputs."""
+    net, x = Builder(), "x"
+    for inputs, outputs, pool in (1, 8, [2, 2]), (8, 16, [3, 3]):
+        x = net.op("Relu", net.conv(x, inputs, outputs, 5, pads=[2] * 4))
+        x = net.op("MaxPool", x, kernel_shape=pool, strides=pool)
+    return net.model((1, 28, 28), net.dense(net.op("Flatten", x), 256, 10))
+
+
+def resnet() -> ModelProto:
+    """ResNet-20 for 32×32 colour images."""
+    net, inputs = Builder(), 16
+    x = net.op("Relu", net.conv("x", 3, inputs, pads=[1] * 4))
+    for outputs in [16] * 3 + [32] * 3 + [64] * 3:
+        strides = [outputs // inputs] * 2
+        y = net.op("Relu", net.conv(x, inputs, outputs, pads=[1] * 4, strides=strides))
+        y = net.conv(y, outputs, outputs, pads=[1] * 4)
+        skip = x if outputs == inputs else net.conv(x, inputs, outputs, 1, strides=strides)
+        x, inputs = net.op("Relu", net.op("Add", y, skip)), outputs
+    x = net.op("Flatten", net.op("GlobalAveragePool", x))
+    return net.model((3, 32, 32), net.dense(x, inputs, 10))
+
+
+def samples(model: ModelProto, count: int) -> Array:
+    """Values from 0 to 1, most of them 0, in samples of varied brightness."""
+    shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim[1:]]
+    rng = np.random.default_rng(0)
+    ink = (1 - rng.random((count, math.prod(shape))) / _INK).clip(0)
+    return (ink * rng.uniform(0.5, 1, (count, 1))).reshape(count, *shape).astype(np.float32)
