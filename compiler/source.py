@@ -90,7 +90,7 @@ class Source:
         """Whether two samples run at once: some models declare any batch size, yet assume 1."""
         zeros = {feed.name: np.zeros((2, *feed.shape), feed.dtype) for feed in self.inputs}
         try:
-            self._run(zeros, slice(2))
+            self._session.run(self.scored, zeros)
         except ModelError:
             return False
         return True

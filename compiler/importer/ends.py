@@ -46,7 +46,7 @@ def close_output(network: Network, name: str, x: Value | None) -> OutputPort:
     """The last scale, offset and order are left to decoding, where they cost nothing."""
     if not isinstance(x, Tensor):
         raise Refusal("it does not depend on the model's inputs")
-    if x.batch > 1 and math.prod(x.cells.shape[: x.axis]) > 1:
+    if not x.in_rows:
         raise Mixing
     result = hosted(network, x)
     value = network.affine(result.expression)

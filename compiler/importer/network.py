@@ -116,20 +116,23 @@ class Network:
             if not isinstance(weights, Conv) and (selection := Selection.of(weights)):
                 weights = selection.conv(self.layers[source].shape, shape) or weights
                 if not isinstance(weights, Conv):
-                    self._ask_layout(self.layers[source], selection.order.reshape(shape))
+                    self._ask_layout(self.layers[source], selection, shape)
             if isinstance(weights, Conv):
                 self.layouts.setdefault(source, None)
             terms.append(Term(source, weights))
         same = all(new.map is old.map for new, old in zip(terms, x.terms, strict=True))
         return x if same else replace(x, terms=tuple(terms))
 
-    def _ask_layout(self, layer: Layer, order: Array) -> None:
-        present = order >= 0
-        order = order[present.any((1, 2))][:, present.any((0, 2))]  # without its padding
+    def _ask_layout(self, layer: Layer, selection: Selection, shape: Shape) -> None:
+        """Lays out the layer as the selection reads it, if that would make it a convolution."""
+        present = selection.order.reshape(shape) >= 0
+        inside = np.ix_(present.any((1, 2)), present.any((0, 2)))  # without any padding
+        order, gains = (each.reshape(shape)[inside] for each in selection)
         free = layer.name not in self.layouts and not any(
             isinstance(term.map, Conv) for term in layer.terms
         )
-        if free and is_permutation(order, layer.shape.size):
+        whole = is_permutation(order, layer.shape.size)
+        if free and whole and per_channel(gains, shape.channels) is not None:
             self.layouts[layer.name] = Layout(Shape(*order.shape), order.ravel())
             raise Relayout
 

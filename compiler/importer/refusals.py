@@ -17,7 +17,7 @@ _KINDS = {
     "GRU LSTM RNN": ("recurrent operators have no single-spike form", ""),
     _RANDOM: (
         "a random operator has no fixed answer to compile",
-        "choose a tensor that does not follow it with --output",
+        "leave it out of the export",
     ),
     _CONTROL: ("control flow has no single-spike form", ""),
     "GroupNormalization InstanceNormalization LayerNormalization LRN RMSNormalization": (

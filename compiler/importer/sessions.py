@@ -39,7 +39,7 @@ class Session:
         options.intra_op_num_threads = 1  # callers spread samples over threads themselves
         with _translated():
             self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"]
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
             )
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:

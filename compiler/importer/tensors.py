@@ -40,6 +40,11 @@ class Tensor:
         return self.cells.ndim
 
     @property
+    def in_rows(self) -> bool:
+        """Whether the samples lie one after another, as an output's must."""
+        return self.batch == 1 or math.prod(self.cells.shape[: self.axis]) == 1
+
+    @property
     def expression(self) -> Expression:
         if isinstance(self.value, Hosted):
             head = self.value.heads[-1].operator

@@ -45,13 +45,13 @@ class _Tracer:
     def __init__(self, source: Source, model: onnx.ModelProto, batch: int, network: Network):
         self.source, self.model, self.batch, self.network = source, model, batch, network
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
-        self.inputs = {feed.name for feed in source.inputs}
         self.values: dict[str, Value] = {}
         self.uses = Counter([*source.outputs, *source.scored])
         self.waiting: deque[onnx.NodeProto] = deque()
         self.refused: list[Refused] = []
         self.visited: dict[str, Refused] = {}  # by label, how each node would be refused
         self.tainted: set[str] = set()  # what follows a refused node
+        self.cuts: dict[str, str] = {}  # for each node's output, the cut before that node
         self.varying: set[str] = set()  # what depends on the input, even if it has no value here
         self.traced = self.folded = 0  # elements so far
 
@@ -72,7 +72,12 @@ class _Tracer:
                     self.values.pop(name, None)
         outputs = tuple(filter(None, map(self._output, self.source.outputs)))
         if self.refused:
-            return list(dict.fromkeys(self.refused))
+            other = (
+                f", or compile a sound output alone: --output {outputs[0].name}" if outputs else ""
+            )
+            return [
+                each._replace(way_on=each.way_on + other) for each in dict.fromkeys(self.refused)
+            ]
         return LayerGraph(tuple(self.network.layers.values()), tuple(inputs), outputs)
 
     def _enter(self, graph: onnx.GraphProto, *after: onnx.NodeProto) -> None:
@@ -149,9 +154,15 @@ class _Tracer:
         self.refused.append(at._replace(reason=str(refusal), way_on=refusal.way_on or at.way_on))
 
     def _way_on(self, node: Node) -> str:
+        """Names the latest tensor before the node at which the model can be cut."""
+        cut = ""
         for name, x in zip(node.proto.input, node.inputs, strict=True):
-            if isinstance(x, Tensor) and name not in self.tainted and name not in self.inputs:
-                return f"keep the layers before it with --output {name}"
+            sound = isinstance(x, Tensor) and x.in_rows and name not in self.tainted
+            if name in self.cuts and not cut:
+                cut = name if sound else self.cuts[name]
+        self.cuts.update(dict.fromkeys(node.proto.output, cut))
+        if cut:
+            return f"keep the layers before it with --output {cut}"
         return f"replace it, and {_EXPORT_AGAIN}"
 
     def _stand_in(self, node: Node) -> None:

@@ -50,10 +50,12 @@ def _gelu(x: Array, approximate: str) -> Array:
     return np.asarray(x * (0.5 + 0.5 * gate))
 
 
-def _function(function: Function, **defaults: float | str) -> Operator:
+def _function(function: Function, inputs: int = 1, **defaults: float | str) -> Operator:
     """An operator that is `function` of its inputs, and of the attributes named in `defaults`."""
 
     def operator(node: Node) -> Value:
+        if len(node.operands) != inputs:
+            raise ValueError(f"it has {len(node.operands)} inputs, not {inputs}")
         attributes = {name: node.get(name, default) for name, default in defaults.items()}
         return apply(node.network, node.operator, partial(function, **attributes), *node.operands)
 
@@ -208,7 +210,7 @@ OPERATORS: dict[str, Operator] = {
     "Sum": _sum,
     "Where": _where,
     # Threshold gates
-    "And": _function(np.logical_and),
+    "And": _function(np.logical_and, inputs=2),
     "Binarizer": _function(lambda x, threshold: x > threshold, threshold=0.0),
     "Ceil": _function(np.ceil),
     "Floor": _function(np.floor),
@@ -216,7 +218,7 @@ OPERATORS: dict[str, Operator] = {
     "GreaterOrEqual": _comparison(np.greater_equal),
     "Less": _comparison(np.less),
     "LessOrEqual": _comparison(np.less_equal),
-    "Or": _function(np.logical_or),
+    "Or": _function(np.logical_or, inputs=2),
     "Round": _function(np.rint),
     "Sign": _function(np.sign),
     # Activations, and the functions that exporters build them from
@@ -233,8 +235,8 @@ OPERATORS: dict[str, Operator] = {
     "LeakyRelu": _function(_leaky_relu, alpha=0.01),
     "Log": _function(np.log),
     "Mish": _function(lambda x: x * np.tanh(_softplus(x))),
-    "Pow": _function(np.power),
-    "PRelu": _function(_leaky_relu),
+    "Pow": _function(np.power, inputs=2),
+    "PRelu": _function(_leaky_relu, inputs=2),
     "Reciprocal": _function(np.reciprocal),
     "Relu": _function(_relu),
     "Selu": _function(
