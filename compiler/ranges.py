@@ -12,11 +12,9 @@ from onespike.compiler.bounds import Box, Interval, bound_sums, bound_sums_tight
 from onespike.compiler.layers import Input, LayerGraph, Max, Units, Values
 from onespike.compiler.maps import Array
 
-import os
-
-_E = lambda k, d: float(os.environ.get(k, d))
 _RANKS = 28  # sums kept from each half of a channel's samples
 _BEYOND = np.arange(0.5, 9)  # where unseen sums are assumed, in tail lengths past the extreme
+_CLIPPING = 1.5  # it counts for more than rounding, as units tend to clip on the same samples
 _OPEN = 0.05  # an end is open if the network can pass it by this much of the range
 
 
@@ -67,11 +65,11 @@ class Profile:
             rounding = span * step((clipped - low) / np.where(span > 0, span, 1))
             inside = (values > low) & (values < high)
             return np.asarray(
-                weights @ (_E("KAPPA", 4) * (values - clipped) ** 2 + inside * rounding**2 / 12)
+                weights @ (_CLIPPING * (values - clipped) ** 2 + inside * rounding**2 / 12)
             )
 
         def best(harms: list[Array], choices: Array) -> Array:
-            return np.take_along_axis(choices, np.argmin(harms, axis=0)[None], 0)[0]
+            return np.asarray(choices[np.argmin(harms, axis=0), np.arange(len(least))])
 
         lows, highs = np.split(values, 2)
         high = best([harm(lows[0], high) for high in highs], highs)

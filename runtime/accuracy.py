@@ -118,8 +118,12 @@ class Accuracy:
 
     @property
     def upper_bound(self) -> float:
-        """The measured error, with a margin of two standard errors for how few the samples were."""
-        return self.error * float(np.sqrt(1 + 2 * self.variation / np.sqrt(self.samples)))
+        """The measured error, with a margin for how few the samples were.
+
+        The margin is two standard errors, and one more sample as bad as the worst.
+        """
+        margin = 2 * self.variation / np.sqrt(self.samples) + self.peak / self.samples
+        return self.error * float(np.sqrt(1 + margin))
 
     def tally(self, got: Scores, want: Scores) -> Tally:
         errors = self.squared_errors(got, want)

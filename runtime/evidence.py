@@ -22,6 +22,7 @@ _MOST = 6000  # samples that are used; the others would change little
 _WORK = 3e10  # multiply-adds, and
 _VALUES = 2e7  # values of one layer, that a pass over the fitted samples may take
 _HEADROOM = 3  # tail lengths beyond the inputs that were seen
+_FEW_SIDES = 32
 _SOME = 8  # real samples whose spread tells something
 
 
@@ -71,15 +72,18 @@ def gather(graph: LayerGraph, calibration: Any, input_range: Any) -> Evidence:
         fitted = layer_values(graph, take(data, slice(held, held + affordable)))
         return Evidence(box, fitted, take(data, slice(held)), (slice(held),), real=True)
 
-    each = min(400, affordable)
+    # Uniform points cover a box of few sides well. In one of many sides they all look alike.
+    each, narrow = min(400, affordable), sum(len(port.order) for port in graph.inputs) <= _FEW_SIDES
+    mix = (3 * each - each // 4 * 2, each // 4, each // 4) if narrow else (each, each, each)
     judged = {}
     for port in graph.inputs:
         points = np.empty((3 * each, len(port.order)), np.float32)
-        points[:, port.order] = _points(box[port.layer], each, rng)
+        points[:, port.order] = _points(box[port.layer], mix, rng)
         points = points.reshape(-1, *port.shape)
         judged[port.name] = np.concatenate([points, data[port.name]]) if data else points
-    kinds = [slice(0, 3 * each)] + [slice(3 * each, None)] * (len(rows) >= _SOME)
-    fitted = {name: _points(interval, each, rng) for name, interval in box.items()}
+    kinds = [slice(mix[0] if narrow else 3 * each)]
+    kinds += [slice(3 * each, None)] * (len(rows) >= _SOME)
+    fitted = {name: _points(interval, mix, rng) for name, interval in box.items()}
     return Evidence(box, fitted, judged, tuple(kinds), real=False)
 
 
@@ -88,11 +92,11 @@ def _affordable(graph: LayerGraph) -> int:
     return max(32, int(min(_WORK / (graph.multiply_adds + 1), _VALUES / widest)))
 
 
-def _points(box: Interval, each: int, rng: np.random.Generator) -> Array:
-    """Uniform, sparse and corner points, `each` of each."""
-    uniform, sparse, corner = rng.random((3, each, len(box.low)))
-    sparse *= rng.random(sparse.shape) < rng.uniform(0.05, 0.5, (each, 1))
-    fractions = np.concatenate([uniform, sparse, corner < rng.random((each, 1))])
+def _points(box: Interval, mix: tuple[int, int, int], rng: np.random.Generator) -> Array:
+    """So many uniform, sparse and corner points."""
+    uniform, sparse, corner = (rng.random((points, len(box.low))) for points in mix)
+    sparse *= rng.random(sparse.shape) < rng.uniform(0.05, 0.5, (len(sparse), 1))
+    fractions = np.concatenate([uniform, sparse, corner < rng.random((len(corner), 1))])
     return np.asarray(box.low + (box.high - box.low) * fractions, np.float32)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from onespike.compiler.errors import AccuracyError
 from onespike.compiler.layers import LayerGraph
 from onespike.compiler.loihi.code import Grid
 from onespike.compiler.loihi.noise import probe_noise
-from onespike.compiler.loihi.planning import Estimate, Planner, choose_bend
+from onespike.compiler.loihi.planning import Estimate, Planner
 from onespike.compiler.loihi.target import LoihiTarget
 from onespike.compiler.ranges import profile_layers
 from onespike.runtime.accuracy import Accuracy
@@ -19,28 +20,24 @@ from onespike.runtime.evidence import ENOUGH
 from onespike.runtime.examiner import Examiner
 from onespike.runtime.program import Program
 from onespike.runtime.progress import Progress
-import os
 
 _USELESS = 0.5  # a period's error may pass this only if a tolerance allows it
 _PROBED_PERIOD = 128
-_TRIALS = 6  # programs that are built and measured, at most, once one has passed
+_TRIALS = 8  # programs to build at most, unless none of them passes
 _SAVING = 0.95  # a further trial must promise to cost less than this share of the best so far
-_MARGIN = (
-    1.2  # of a period's pass mark over the error's upper bound, for data that differs a little
-)
+_MARGIN = 1.2  # of a period's pass mark over its error's bound, for data that differs a little
 
 
 class Search:
+    """Builds the planner's plans, and has the examiner measure their spikes."""
+
     def __init__(self, graph: LayerGraph, examiner: Examiner) -> None:
         self._graph, self._examiner, self._evidence = graph, examiner, examiner.evidence
-        data = self._evidence.fitted
-        self._profiles = profile_layers(
-            graph, self._evidence.box, data if self._evidence.real else None
-        )
-        bend = float(os.environ.get("BEND", 0)) or choose_bend(graph)
-        grid = Grid.bent(_PROBED_PERIOD, bend)
+        box, data, real = self._evidence.box, self._evidence.fitted, self._evidence.real
+        self._profiles = profile_layers(graph, box, data if real else None)
+        grid = Grid.of(_PROBED_PERIOD)
         noise = probe_noise(graph, self._profiles, data, grid, examiner.measure.squared_errors)
-        self._planner = Planner(graph, noise, bend)
+        self._planner = Planner(graph, noise)
 
     def at_period(self, period: int, tolerance: float | None) -> Program:
         """The program of this period, whose pass mark follows from its error."""
@@ -60,51 +57,39 @@ class Search:
         """
         frontier = self._planner.frontier()
         predicted = np.array([estimate.error for estimate in frontier])
-        failed, passed, correction = -1, len(frontier), 1.0
-        cheapest, misses = None, []
+        failed, correction, aim = -1, 1.0, tolerance
+        cheapest, budget = None, np.inf
+        misses: list[tuple[Accuracy, Estimate]] = []
         with Progress("Searching") as advance:
-            while passed - failed > 1 and not (cheapest and len(misses) >= _TRIALS):
-                # Repeated misses mean an error that the planner cannot see, so aim ever lower.
-                aim = tolerance * (1 if cheapest else 0.9 ** (2 ** len(misses) // 2 - bool(misses)))
-                pick = int(
-                    np.clip(np.sum(predicted * correction > aim), failed + 1, len(frontier) - 1)
-                )
-                if cheapest and (
-                    pick >= passed or frontier[pick].cost > _SAVING * frontier[passed].cost
-                ):
+            for trial in count():
+                pick = min(int(np.sum(predicted * correction > aim)), len(frontier) - 1)
+                pick = max(pick, failed + 1)
+                if pick == len(frontier) or frontier[pick].cost > budget:
+                    break
+                if cheapest and trial >= _TRIALS:
                     break
                 program = self._build(frontier[pick])
                 correction = program.accuracy.upper_bound / max(predicted[pick], 1e-30)
                 if program.accuracy.upper_bound <= tolerance:
-                    passed, cheapest = pick, program
+                    cheapest, budget, aim = program, _SAVING * frontier[pick].cost, tolerance
                 else:
-                    failed = pick
+                    # Repeated misses mean an error that the planner cannot see, so aim ever lower.
+                    failed, aim = pick, tolerance if cheapest else aim * 0.8 ** len(misses)
                     misses.append((program.accuracy, frontier[pick]))
                 advance()
         if cheapest:
             return cheapest
         accuracy, estimate = min(misses, key=lambda miss: miss[0].upper_bound)
-        asked = (
+        what = (
             f"no program meets the tolerance {tolerance:g}: the best, of period "
             f"{estimate.plan.grid.period}, has an error of {_stated(accuracy)}"
         )
-        raise self._refusal(asked, estimate, accuracy, 'use target="ideal"')
+        raise self._refusal(what, estimate, accuracy, 'use target="ideal"')
 
     def _build(self, estimate: Estimate) -> Program:
-        evidence = self._evidence
-        target = LoihiTarget(
-            self._graph, self._profiles, evidence.fitted, evidence.real, estimate.plan
-        )
-        program = self._examiner.examine(construct(self._graph, target))
-        if os.environ.get("V"):
-            print(
-                "  ",
-                estimate.plan.grid,
-                list(estimate.plan.copies.values()),
-                len(estimate.plan.two_digits),
-                f"cost {estimate.cost:.3g} pred {estimate.error:.4f} got {program.accuracy.error:.4f} {program.accuracy.upper_bound:.4f}",
-            )
-        return program
+        samples, real = self._evidence.fitted, self._evidence.real
+        target = LoihiTarget(self._graph, self._profiles, samples, real, estimate.plan)
+        return self._examiner.examine(construct(self._graph, target))
 
     def _refusal(
         self, what: str, estimate: Estimate, accuracy: Accuracy, last_way: str
@@ -125,9 +110,7 @@ class Search:
             last_way,
         ]
         if not accuracy.real:
-            ways.insert(
-                0, f"give calibration data, {ENOUGH} samples or more, as bounds alone are loose"
-            )
+            ways.insert(0, f"give {ENOUGH} or more calibration samples, as bounds are loose")
         return AccuracyError(
             f"{what}. The worst outputs are {outputs}; by estimate, the error comes from {causes}. "
             f"Ways on: {'; '.join(ways)}"

@@ -72,10 +72,10 @@ def test_worst_cases_do_expose_an_unsafe_neuron(dense):
 
 
 def test_the_proof_passes_the_chosen_scale_and_fails_far_larger_ones():
-    grid, rng = Grid.bent(32, 2), np.random.default_rng(0)
+    grid, rng = Grid.of(32), np.random.default_rng(0)
     reach = Reach(*rng.uniform(1, 20, (2, 1, 50)))
     offset = rng.normal(size=(1, 50))
-    curve = Curve(grid, grid.thresholds(1) * rng.uniform(1, 5, 50), 0.1)
+    curve = Curve(grid, grid.thresholds(1) * rng.uniform(1, 5, 50), 0.1, hidden=True)
     vth, scale = curve.largest_scale(reach, offset)
 
     def safe(scale):
@@ -88,7 +88,7 @@ def test_the_proof_passes_the_chosen_scale_and_fails_far_larger_ones():
 
 @pytest.mark.parametrize("copies", [1, 3, 8])
 def test_copies_multiply_a_codes_resolution(copies):
-    grid = Grid.bent(32, 2)
+    grid = Grid.of(32)
     code = GridCode(
         Window(1, 16), np.array([-1.0]), np.array([3.0]), np.zeros((2, 1), bool), grid, copies
     )

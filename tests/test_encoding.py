@@ -8,7 +8,7 @@ from onespike.compiler.spiking import Window
 
 
 @pytest.mark.parametrize("copies", [1, 3, 16])
-@pytest.mark.parametrize("grid", [Grid.bent(8, 2), Grid.bent(1024, 2), Grid.bent(64, 500)])
+@pytest.mark.parametrize("grid", [Grid.of(8), Grid.of(1024), Grid(64, 744)])
 def test_a_level_counts_the_thresholds_reached(grid, copies):
     low, high = np.array([0.0, -3.0, 5.0]), np.array([1.0, 7.0, 5.0])
     code = GridCode(Window(9, 9 + grid.top), low, high, np.ones((2, 3), bool), grid, copies)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,9 +26,12 @@ class Grid:
     leak: int
 
     @classmethod
-    def bent(cls, period: int, bend: float) -> Grid:
-        """The grid whose last step is about `bend` times its first."""
-        return cls(period, max(1, round(LOIHI.decay_one * (1 - bend ** (-1 / (period // 2 - 1))))))
+    def of(cls, period: int) -> Grid:
+        """The grid on which half a spike is left after `T` steps.
+
+        A stronger bend helps rectifiers a little and harms sigmoids; a weaker one, the reverse.
+        """
+        return cls(period, round(LOIHI.decay_one * (1 - 0.5 ** (1 / (period // 2 - 1)))))
 
     @property
     def top(self) -> int:
@@ -52,11 +56,11 @@ class Grid:
         They are staggered, so the mean of the copies has `copies` times the resolution.
         """
         stagger = (np.arange(copies) + 0.5) / copies
-        return self.fractions[:-1, None] + np.diff(self.fractions)[:, None] * stagger
+        return np.asarray(self.fractions[:-1, None] + np.diff(self.fractions)[:, None] * stagger)
 
     def step(self, fraction: Array) -> Array:
         """The distance between levels near a fraction."""
-        return -np.log(self.decay) * (fraction + self.decay**self.top / self.gain)
+        return -math.log(self.decay) * (fraction + self.decay**self.top / self.gain)
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,14 +46,37 @@ class Drive:
     pulses: Array
     kick: Array
 
+    def schedule(self) -> tuple[Array, Array, Array]:
+        """The phase, the neuron and the size of every gate, pulse and kick."""
+        gate_phase, (positions, channels) = len(self.pulses) + 2, self.gate.shape
+        everyone = np.arange(self.gate.size)
+        step, channel = np.nonzero(self.pulses)
+        pulsed = (np.arange(positions)[:, None] * channels + channel).ravel()
+        kinds = [
+            (np.full_like(everyone, gate_phase), everyone, self.gate.ravel()),
+            (
+                np.tile(gate_phase + 1 + step, positions),
+                pulsed,
+                np.tile(self.pulses[step, channel], positions),
+            ),
+            (np.full_like(everyone, 2 * gate_phase - 1), everyone, self.kick.ravel()),
+        ]
+        phases, neurons, sizes = map(np.concatenate, zip(*kinds, strict=True))
+        return phases, neurons, sizes
+
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """The thresholds `θ` of a layer's channels, and how far each may be off, in levels."""
+    """The thresholds `θ` of a layer's channels, and how far each may be off, in levels.
+
+    A `hidden` layer spends no pulses on a straight channel: even where its range is too narrow for
+    the bias to match, the next layer's fit makes up for that.
+    """
 
     grid: Grid
     thresholds: Array
     slack: float
+    hidden: bool
 
     @cached_property
     def _shrink(self) -> Array:
@@ -132,7 +155,8 @@ class Curve:
         bias = _effective(mantissa, exponent)
 
         # A pulse is spent only once the curve has strayed, and a second digit only if one misses.
-        allowed = np.where(self._straight, np.inf, np.maximum(self.slack * scale * self._rises, 1))
+        allowed = np.maximum(self.slack * scale * self._rises, 1)
+        allowed[:, self._straight & self.hidden] = np.inf
         pulses, strays = np.zeros_like(self._rises), np.zeros_like(self.thresholds)
         for n, rise in enumerate(self._rises):
             short = vth * (1 - a) + scale * rise - bias - a * strays[n]

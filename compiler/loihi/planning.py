@@ -36,15 +36,11 @@ class Estimate:
         return float(np.sqrt((self.levels + self.weights).sum(0).max()))
 
 
-def choose_bend(graph: LayerGraph) -> float:
-    return 2.0
-
-
 class Planner:
     """Predicts cost and error from a state: each layer's place in `_COPIES`, then its digits."""
 
-    def __init__(self, graph: LayerGraph, noise: Noise, bend: float) -> None:
-        self._noise, self._bend, self._layers = noise, bend, graph.layers
+    def __init__(self, graph: LayerGraph, noise: Noise) -> None:
+        self._noise, self._layers = noise, graph.layers
         place = {layer.name: i for i, layer in enumerate(graph.layers)}
         self._owner = np.arange(len(place))  # a max has the copies of the layer that it pools
         for i, layer in enumerate(graph.layers):
@@ -78,7 +74,7 @@ class Planner:
 
     def _path(self, period: int, hidden_copies: bool) -> Iterator[Estimate]:
         """From the plainest plan on, keep taking the steps that gain most for their cost."""
-        grid, count = Grid.bent(period, self._bend), len(self._layers)
+        grid, count = Grid.of(period), len(self._layers)
         most = np.where(self._hidden & (not hidden_copies), 0, len(_COPIES) - 1)
         most = np.concatenate([most, np.ones(count, int)])
         state, moves = np.zeros(2 * count, int), np.eye(2 * count, dtype=int)

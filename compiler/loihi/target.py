@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-import numba
 import numpy as np
 
 from onespike.compiler.construction import Part, Stage
 from onespike.compiler.errors import ModelError
+from onespike.compiler.jit import jit
 from onespike.compiler.layers import Layer, LayerGraph, Max, Units, Values
 from onespike.compiler.loihi import timing
-from onespike.compiler.loihi.chip import LOIHI, Lif, Pulse
+from onespike.compiler.loihi.chip import Lif, Pulse
 from onespike.compiler.loihi.code import Grid, GridCode
-from onespike.compiler.loihi.neuron import Curve, Drive
+from onespike.compiler.loihi.neuron import LARGEST_PULSE, Curve, Drive
 from onespike.compiler.loihi.units import Feed, lower_units
 from onespike.compiler.loihi.weights import refit
-from onespike.compiler.maps import Array, Conv, per_unit
+from onespike.compiler.maps import Array, per_unit
 from onespike.compiler.ranges import Profile
 from onespike.compiler.spiking import Given, Population, Projection, Window
 
@@ -51,6 +51,7 @@ class LoihiTarget:
     ) -> None:
         self._profiles, self._samples, self._real, self._plan = profiles, samples, real, plan
         self._grid, self._spent = plan.grid, graph.spent()
+        self._outputs = {port.layer for port in graph.outputs}
         # Both hold the samples' values as fractions of each channel's range.
         self._exact: dict[str, Array] = {}
         self._delivered: dict[str, Array] = {}
@@ -66,55 +67,57 @@ class LoihiTarget:
         return choose_code(self._profiles[layer.name], self._grid, copies, opens)
 
     def source(self, layer: Layer) -> Stage[GridCode]:
-        code = self._code(layer, 1)
-        exact = code.fractions(self._samples[layer.name])
-        thresholds = self._grid.thresholds(code.copies)
-        self._keep(
-            layer,
-            exact,
-            self._fired(exact.reshape(len(exact), -1, 1).repeat(code.copies, 2), thresholds, code),
-        )
+        code, samples = self._code(layer, 1), self._samples[layer.name]
+        delivered = code.fractions(code.decode(code.encode(samples)))
+        self._keep(layer, code.fractions(samples), delivered.astype(np.float32))
         shape = layer.shape.repeated(code.copies)
         return Stage(code, Part((Population(layer.name, shape, Given(), code.window),)))
 
     def units(self, layer: Units, codes: Mapping[str, GridCode], opens: float) -> Stage[GridCode]:
         code = self._code(layer, opens + self._grid.top + 2)
-        channels, varies = layer.shape.channels, code.high > code.low
-        feeds, offset, exact = [], layer.bias.astype(float), np.zeros(1, np.float32)
-        for source, weights in layer.terms:
-            below = codes[source]
-            offset = offset + weights.apply(per_unit(below.low, weights.size[0])[None])[0]
-            spans = weights.source_of_weights(below.high - below.low)
-            weights = weights.with_weights(
-                weights.weights * spans * weights.target_of_weights(varies)
-            )
-            exact = exact + weights.apply(self._exact[source])
-            fit = refit(weights, self._exact[source], self._delivered[source])
-            feeds.append(Feed(source, below.copies, fit, self._delivered[source]))
-        offset = offset.reshape(-1, channels) * varies
-        exact = exact.reshape(-1, *offset.shape) + offset.astype(np.float32)
-
+        feeds, offset, exact = self._feeds(layer, codes, varies=code.high > code.low)
+        thresholds = _thresholds(self._profiles[layer.name], code)
         neurons = lower_units(
             layer.name,
             feeds,
             offset.repeat(code.copies, 1),
             exact.mean((0, 1), dtype=float).repeat(code.copies),
-            Curve(self._grid, _thresholds(self._profiles[layer.name], code), _SLACK / code.copies),
+            Curve(self._grid, thresholds, _SLACK / code.copies, layer.name not in self._outputs),
             code.copies,
             layer.name in self._plan.two_digits,
         )
         values = code.fractions(layer.activate(exact.reshape(len(exact), -1)))
-        self._keep(layer, values, self._fired(neurons.sums, neurons.thresholds, code))
+        fired = _fire(neurons.sums, neurons.thresholds.T.copy(), self._grid.fractions, code.copies)
+        self._keep(layer, values, fired.reshape(values.shape))
 
         population = self._population(layer, code, neurons.drive, opens)
         projections = [
             Projection(source, layer.name, synapses, Pulse(exponent))
             for source, synapses, exponent in neurons.synapses
         ]
-        projections += timing.clock_pulses(
-            population, self._grid.period, *self._pulses(neurons.drive)
-        )
+        projections += timing.clock_pulses(population, *neurons.drive.schedule())
         return Stage(code, Part((population,), tuple(projections)))
+
+    def _feeds(
+        self, layer: Units, codes: Mapping[str, GridCode], varies: Array
+    ) -> tuple[list[Feed], Array, Array]:
+        """The layer's terms in fractions, its sums at fractions of 0, and the samples' exact sums.
+
+        Channels that cannot vary lose their weights.
+        """
+        feeds, offset, exact = [], layer.bias.astype(float), np.zeros(1, np.float32)
+        for source, weights in layer.terms:
+            below = codes[source]
+            offset = offset + weights.apply(per_unit(below.low, weights.size[0])[None])[0]
+            spans = weights.source_of_weights(below.high - below.low)
+            scaled = weights.with_weights(
+                weights.weights * spans * weights.target_of_weights(varies)
+            )
+            exact = exact + scaled.apply(self._exact[source])
+            fit = refit(scaled, self._exact[source], self._delivered[source])
+            feeds.append(Feed(source, below.copies, fit, self._delivered[source]))
+        offset = offset.reshape(-1, len(varies)) * varies
+        return feeds, offset, exact.reshape(-1, *offset.shape) + offset.astype(np.float32)
 
     def _population(self, layer: Layer, code: GridCode, drive: Drive, opens: float) -> Population:
         shape, period = layer.shape.repeated(code.copies), self._grid.period
@@ -130,41 +133,13 @@ class LoihiTarget:
         )
         return Population(layer.name, shape, neuron, code.window)
 
-    def _pulses(self, drive: Drive) -> tuple[Array, Array, Array]:
-        """The phase, neuron and size of the gates, the pulses and the kicks."""
-        top, (positions, channels) = self._grid.top, drive.gate.shape
-        step, channel = np.nonzero(drive.pulses)
-        pulsed = (np.arange(positions)[:, None] * channels + channel).ravel()
-        everyone = np.arange(drive.gate.size)
-        phases = (
-            np.full_like(everyone, top + 1),
-            np.tile(top + 2 + step, positions),
-            np.full_like(everyone, 2 * top + 1),
-        )
-        sizes = (
-            drive.gate.ravel(),
-            np.tile(drive.pulses[step, channel], positions),
-            drive.kick.ravel(),
-        )
-        return (
-            np.concatenate(phases),
-            np.concatenate([everyone, pulsed, everyone]),
-            np.concatenate(sizes),
-        )
-
-    def _fired(self, sums: Array, thresholds: Array, code: GridCode) -> Array:
-        """The fractions that units deliver, for their copies' sums and thresholds."""
-        by_channel = np.ascontiguousarray(thresholds.T)
-        fractions = _look_up(sums.reshape(-1, len(by_channel)), by_channel, self._grid.fractions)
-        return np.asarray(fractions.reshape(len(sums), -1, code.copies).mean(2))
-
     def maximum(self, layer: Max, code: GridCode) -> Stage[GridCode]:
         """A neuron that counts its inputs fires with the last, which is the largest."""
         source, period, copies = layer.sources[0], self._grid.period, code.copies
         self._keep(layer, layer.pool(self._exact[source]), layer.pool(self._delivered[source]))
         code = replace(code, window=Window(code.window.first + 1, code.window.last + 1))
         windows, shape = layer.windows, layer.shape.repeated(copies)
-        synapses: Conv = replace(
+        synapses = replace(
             windows,
             weights=np.full((*windows.weights.shape[:2], 1, shape.channels), 2, np.int16),
             source=windows.source.repeated(copies),
@@ -173,15 +148,15 @@ class LoihiTarget:
         )
         counts = synapses.totals()
         full = int(counts.max())
-        if full > LOIHI.weight_max << LOIHI.exponent_max:
+        if full > LARGEST_PULSE:
             raise ModelError(
-                f'layer "{layer.name}": a maximum of {full // 2} values overflows the chip\'s input '
-                f"accumulator; pool in two steps, each of at most 16,000"
+                f'layer "{layer.name}": a maximum of {full // 2} values is too much for '
+                "the chip's input accumulator; pool in two steps, each of at most 16,000"
             )
         neuron = timing.unbiased(shape.size, full - 1, period, code.window.first)
         population = Population(layer.name, shape, neuron, code.window)
         everyone = np.arange(shape.size)  # the clock stands in for the taps that padding leaves out
-        padding = timing.clock_pulses(population, period, 0 * everyone, everyone, full - counts)
+        padding = timing.clock_pulses(population, 0 * everyone, everyone, full - counts)
         projections = (Projection(source, layer.name, synapses, Pulse()), *padding)
         return Stage(code, Part((population,), projections))
 
@@ -202,14 +177,16 @@ def _thresholds(profile: Profile, code: GridCode) -> Array:
     return sums.swapaxes(1, 2).reshape(code.grid.top, -1)
 
 
-@numba.njit(cache=True, nogil=True)
-def _look_up(sums: Array, thresholds: Array, fractions: Array) -> Array:
-    found = np.empty(sums.shape, np.float32)
-    for row in range(sums.shape[0]):
-        for channel in range(sums.shape[1]):
-            level, stride = 0, len(fractions) // 2
+@jit
+def _fire(sums: Array, thresholds: Array, fractions: Array, copies: int) -> Array:
+    """The fraction that each unit delivers: the mean of the levels that its copies' sums reach."""
+    samples, positions, channels = sums.shape
+    delivered = np.zeros((samples, positions, channels // copies), np.float32)
+    for sample, position in np.ndindex(samples, positions):
+        for channel in range(channels):
+            z, level, stride = sums[sample, position, channel], 0, len(fractions) // 2
             while stride:
-                level += stride * (sums[row, channel] >= thresholds[channel, level + stride - 1])
+                level += stride * (z >= thresholds[channel, level + stride - 1])
                 stride //= 2
-            found[row, channel] = fractions[level]
-    return found
+            delivered[sample, position, channel // copies] += fractions[level] / copies
+    return delivered

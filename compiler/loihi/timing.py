@@ -33,10 +33,11 @@ def ring(period: int) -> Part:
 
 
 def clock_pulses(
-    target: Population, period: int, phases: Array, neurons: Array, sizes: Array
+    target: Population, phases: Array, neurons: Array, sizes: Array
 ) -> Iterator[Projection]:
     """Projections that give each of `neurons` a pulse of any 16-bit size in a phase of its own."""
     assert isinstance(target.neuron, Lif)
+    period = target.neuron.reset_interval
     sources = (target.neuron.reset_offset + phases - 2) % period
     coarse = (sizes + COARSE // 2) // COARSE
     for digit, exponent in (coarse, LOIHI.exponent_max), (sizes - coarse * COARSE, -1):

@@ -15,11 +15,11 @@ DIGIT = LOIHI.weight_max // 2  # a weight is twice a whole number up to this
 SHARED = 1 << 22  # a convolution of more synapses keeps exponent 0, all that Lava's `Conv` takes
 
 _BLOCK = 1024  # inputs whose covariance is taken together; time grows with its square
+_RUN = 64  # inputs that take the errors of all earlier runs in one matrix product
 _ROWS = 1 << 24  # elements of a convolution's patches that a fit reads
-_DAMPING = 0.01  # of the mean variance; keeps the fit from leaning on what the samples never vary
-import os
-
-_E = lambda k, d: float(os.environ.get(k, d))
+_DAMPING = 0.005  # of the mean variance; keeps the fit off what the samples never vary
+_ROWS_PER_INPUT = 8  # at which a correlation of signal and noise is half believed
+_SHRINKAGE = 0.3  # of each variance, with as many rows as inputs
 
 
 class Block(NamedTuple):
@@ -42,10 +42,13 @@ class Fit:
         wanted, chosen = (w.reshape(-1, w.shape[-1]) for w in (weights, whole))
         for inputs, feedback in self.blocks:
             errors = np.zeros((len(inputs), wanted.shape[1]))
-            for i, row in enumerate(inputs):
-                aim = wanted[row] + feedback[i, :i] @ errors[:i]
-                chosen[row] = np.rint(aim).clip(-limit, limit) * (wanted[row] != 0)
-                errors[i] = wanted[row] - chosen[row]
+            for start in range(0, len(inputs), _RUN):
+                rows = inputs[start : start + _RUN]
+                aims = wanted[rows] + feedback[start : start + _RUN, :start] @ errors[:start]
+                for i, (row, aim) in enumerate(zip(rows, aims, strict=True), start):
+                    nearest = np.rint(aim + feedback[i, start:i] @ errors[start:i])
+                    chosen[row] = nearest.clip(-limit, limit) * (wanted[row] != 0)
+                    errors[i] = wanted[row] - chosen[row]
         return np.asarray(chosen.reshape(weights.shape))
 
 
@@ -83,12 +86,13 @@ def _moments(exact: Array, delivered: Array) -> tuple[Array, Array]:
     rows, inputs = exact.shape
     signal = exact - exact.mean(0)
     noise = delivered - delivered.mean(0) - signal
-    trust = rows / (rows + _E("TRUST", 8) * inputs)
+    trust = rows / (rows + _ROWS_PER_INPUT * inputs)
     cross = trust * (signal.T @ noise).astype(float)
     with_noise = noise.T @ noise + cross
     covariance = signal.T @ signal + with_noise + cross.T
-    covariance += (_E("DAMP", 0.01) * covariance.diagonal().mean() + 1e-6) * np.eye(inputs)
-    return covariance, with_noise
+    variances = covariance.diagonal()
+    damping = _DAMPING * variances.mean() + _SHRINKAGE * inputs / rows * variances + 1e-6
+    return covariance + np.diag(damping), with_noise
 
 
 def exponent_for(weights: LinearMap, needed: Array, leading: bool) -> int:
