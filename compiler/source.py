@@ -17,6 +17,8 @@ from onespike.compiler.maps import Array
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from onespike.compiler.importer.sessions import Session
+
 _RUN_ELEMENTS = 1 << 19  # input elements in one call, which bounds onnxruntime's memory
 _RUN_SAMPLES = 1024
 
@@ -45,11 +47,19 @@ class Source:
     batch: int
 
     @classmethod
-    def read(cls, model: str | os.PathLike[str] | ModelProto, output: str | None = None) -> Source:
-        """The model at a path or in memory, with all its outputs or with the tensor `output`."""
+    def read(
+        cls,
+        model: str | os.PathLike[str] | ModelProto,
+        output: str | None = None,
+        samples: object = None,
+    ) -> Source:
+        """The model at a path or in memory, with all its outputs or with the tensor `output`.
+
+        Where an input's shape is left free, `samples` fix it: an array, or arrays by input name.
+        """
         from onespike.compiler.importer.reading import read_source
 
-        return read_source(model, output)
+        return read_source(model, output, samples)
 
     def __repr__(self) -> str:
         return f"Source({len(self.model):,} bytes, outputs={self.outputs})"
@@ -96,13 +106,10 @@ class Source:
         return True
 
     @cached_property
-    def _session(self) -> Any:
-        import onnx
+    def _session(self) -> Session:
+        from onespike.compiler.importer.reading import scoring_session
 
-        from onespike.compiler.importer.reading import cut
-        from onespike.compiler.importer.sessions import Session
-
-        return Session(cut(onnx.load_model_from_string(self.model), self.scored))
+        return scoring_session(self)
 
     def _run(self, inputs: Mapping[str, Array], part: slice) -> list[Array]:
         feeds = {

@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 from contextlib import suppress
+from dataclasses import replace
 
 import networks
 import numpy as np
@@ -106,8 +107,11 @@ def test_reading_leaves_the_model_alone_and_a_used_source_pickles(model):
     np.testing.assert_equal(pickle.loads(pickle.dumps(source)).scores({"x": X}), scores)
 
 
-def test_a_free_axis_within_a_sample(net):
-    assert 'input "x" has no fixed shape' in refusal(net.build(("length",), net.op("Relu", "x")))
+@pytest.mark.parametrize("samples", [X, {"x": X}])
+def test_a_free_axis_within_a_sample_takes_the_length_of_the_samples(model, samples):
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "features"
+    assert 'input "x" has no fixed shape' in refusal(model)
+    assert_scores(Source.read(model, samples=samples))
 
 
 def test_something_other_than_a_model():
@@ -173,6 +177,12 @@ def test_external_data_is_taken_into_the_source(external):
     external.with_name("weights").unlink()
     assert_scores(source)
     assert '"weights", which is missing' in refusal(external)
+
+
+def test_a_stored_source_that_is_damaged_or_names_another_file(external):
+    for content, message in [(b"damaged", "damaged"), (external.read_bytes(), "not loaded")]:
+        with pytest.raises(ModelError, match=message):
+            replace(Source.read(MODEL), model=content).scores({"x": X})
 
 
 def test_external_data_that_is_cut_short_or_was_not_loaded(external):

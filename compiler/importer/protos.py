@@ -28,10 +28,14 @@ def graphs(graph: GraphProto) -> list[GraphProto]:
 
 
 def tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    """Every stored tensor."""
+    attributes = [attribute for node in within(graph.node) for attribute in node.attribute]
+    sparse = [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
     for inner in graphs(graph):
         yield from inner.initializer
-    for node in within(graph.node):
-        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        sparse += inner.sparse_initializer
+    yield from (each.t for each in attributes if each.HasField("t"))
+    yield from (part for each in sparse for part in (each.values, each.indices))
 
 
 def reads(node: NodeProto) -> list[str]:
