@@ -154,7 +154,7 @@ class Program:
             if seed is None and self.target == "ideal":
                 seed = int(np.random.default_rng().integers(2**62))
             jobs = ((rows.start, take(samples, rows)) for rows in chunks(total, graph.neurons))
-            results = spread(partial(self._on_cpu, read, seed), jobs, executor)
+            results = spread(partial(self._on_cpu, read, seed), jobs, executor, brief=True)
             with Progress("Simulating", total) as advance:
                 for result, rows in zip(results, chunks(total, graph.neurons), strict=True):
                     advance(rows.stop - rows.start)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import pickle
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 J = TypeVar("J")
 R = TypeVar("R")
 
 _CHUNK_SPIKES = 1 << 20  # enough to outweigh a job's overhead, few enough to stay in the cache
 _CHUNK_MULTIPLE = 4  # the simulator is fastest on samples in fours
-_EXECUTOR_JOBS = 64  # kept in flight on an executor, which does not tell how many workers it has
+_EXECUTOR_TASKS = 64  # kept in flight on an executor, which does not tell how many workers it has
+_BYTES_PER_JOB = 1 << 19  # of pickled work; they take far less time to send than a chunk to run
 
 
 def chunks(samples: int, neurons: int) -> Iterator[slice]:
@@ -25,25 +27,34 @@ def chunks(samples: int, neurons: int) -> Iterator[slice]:
 
 
 def spread(
-    work: Callable[[J], R], jobs: Iterable[J], executor: Executor | None = None
+    work: Callable[[J], R],
+    jobs: Iterable[J],
+    executor: Executor | None = None,
+    *,
+    brief: bool = False,
 ) -> Iterator[R]:
     """`map(work, jobs)`, in order, with a bounded number of jobs in flight.
 
     Without an executor it uses a thread for each core, or `NUMBA_NUM_THREADS` of them. For an
-    executor of other processes, `work` and the jobs must pickle.
+    executor of other processes, `work` and the jobs must pickle. Each task carries `work`, so
+    `brief` jobs, of about a chunk, travel in groups that make that worth while.
     """
-    if executor is not None:
-        yield from _in_order(executor, _Parcel(work), jobs, _EXECUTOR_JOBS)
-        return
     rest = iter(jobs)
-    first = list(islice(rest, 2))
-    if len(first) < 2:
+    if isinstance(executor, ThreadPoolExecutor):
+        yield from _in_order(executor, work, rest, _EXECUTOR_TASKS)
+    elif executor is not None:
+        parcel = zlib.compress(pickle.dumps(work), 1)
+        size = 1 + brief * len(parcel) // _BYTES_PER_JOB
+        groups = iter(lambda: list(islice(rest, size)), [])
+        for results in _in_order(executor, partial(_remotely, parcel), groups, _EXECUTOR_TASKS):
+            yield from results
+    elif len(first := list(islice(rest, 2))) < 2:
         yield from map(work, first)
-        return
-    from numba import config  # slow to import
+    else:
+        from numba import config  # slow to import
 
-    with ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as threads:
-        yield from _in_order(threads, work, chain(first, rest), 2 * config.NUMBA_NUM_THREADS)
+        with ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as threads:
+            yield from _in_order(threads, work, chain(first, rest), 2 * config.NUMBA_NUM_THREADS)
 
 
 def _in_order(
@@ -62,25 +73,11 @@ def _in_order(
             future.cancel()
 
 
-class _Parcel(Generic[J, R]):
-    """Work that is pickled once, and unpickled once in each worker, which so keeps its set-up."""
-
-    def __init__(self, work: Callable[[J], R]) -> None:
-        self.work = work
-
-    def __call__(self, job: J) -> R:
-        return self.work(job)
-
-    @cached_property
-    def pickled(self) -> bytes:
-        return pickle.dumps(self.work)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (self.pickled,)
+def _remotely(parcel: bytes, jobs: list[Any]) -> list[Any]:
+    return list(map(_unpacked(parcel), jobs))
 
 
 @lru_cache(maxsize=2)
-def _unpack(pickled: bytes) -> _Parcel[Any, Any]:
-    parcel = _Parcel[Any, Any](pickle.loads(pickled))
-    parcel.pickled = pickled
-    return parcel
+def _unpacked(parcel: bytes) -> Any:
+    """Once in each worker, so that the work keeps what it has set up."""
+    return pickle.loads(zlib.decompress(parcel))

@@ -6,6 +6,7 @@ import signal
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import count, islice
+from unittest.mock import Mock
 
 import networks
 import numpy as np
@@ -36,6 +37,14 @@ def test_endless_jobs_are_taken_as_they_are_needed():
 def test_the_first_error_is_raised():
     with pytest.raises(ValueError, match="'b'"):
         list(spread(int, ["1", "b", "c", "4"]))
+
+
+def test_brief_jobs_share_the_sending_of_large_work():
+    table = np.random.default_rng(0).integers(2**62, size=200_000)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        executor.submit = Mock(wraps=executor.submit)
+        assert list(spread(table.take, range(30), executor, brief=True)) == list(table[:30])
+        assert executor.submit.call_count < 12
 
 
 def test_threads_and_processes_give_the_same_results(residual, request):
