@@ -9,25 +9,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from onespike import formal as formal
+    from onespike import plots as plots
     from onespike.compiler.errors import OnespikeError as OnespikeError
+    from onespike.compiler.ideal.model import Noise as Noise
+    from onespike.runtime.approximate import Coding as Coding
+    from onespike.runtime.approximate import approximate as approximate
+    from onespike.runtime.deploy import deploy as deploy
+    from onespike.runtime.embedding import decode_spikes as decode_spikes
+    from onespike.runtime.embedding import encode_spikes as encode_spikes
+    from onespike.runtime.embedding import lava_process as lava_process
+    from onespike.runtime.trials import run_trials as run_trials
+    from onespike.runtime.verify import Report as Report
+    from onespike.runtime.verify import verify as verify
+
+    __version__: str
     from onespike.runtime.compiling import compile as compile
     from onespike.runtime.program import Program as Program
     from onespike.runtime.storage import load as load
 else:
     # Each name is imported at first use, so that the command line starts at once.
     _HOMES = {
-        "Noise": "compiler.ideal.noise",
+        "Coding": "runtime.approximate",
+        "Noise": "compiler.ideal.model",
         "OnespikeError": "compiler.errors",
         "Program": "runtime.program",
         "Report": "runtime.verify",
         "approximate": "runtime.approximate",
         "compile": "runtime.compiling",
+        "decode_spikes": "runtime.embedding",
+        "deploy": "runtime.deploy",
+        "encode_spikes": "runtime.embedding",
+        "lava_process": "runtime.embedding",
         "load": "runtime.storage",
+        "run_trials": "runtime.trials",
         "verify": "runtime.verify",
     }
     __all__ = list(_HOMES)
 
     def __getattr__(name):
+        if name == "__version__":
+            return import_module("importlib.metadata").version("onespike")
+        if name in ("formal", "plots"):
+            return import_module(f"onespike.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'onespike' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"onespike.{_HOMES[name]}"), name)

@@ -19,7 +19,7 @@ _TABLES = {".csv": ",", ".tsv": "\t", ".txt": " "}
 
 def read_samples(place: str, layout: Layout) -> tuple[Any, Array | None]:
     """The samples in `FILE`, `FILE.npz:KEY` or `FILE.csv:COLUMN,…`, and any column of labels."""
-    path, key = _split(place)
+    path, key = split_key(place)
     if path.suffix.lower() in _TABLES:
         table: Table = read_table(path, layout)
         return (table[key.split(",")] if key else table), table.labels
@@ -30,7 +30,7 @@ def read_samples(place: str, layout: Layout) -> tuple[Any, Array | None]:
 
 def read_labels(place: str, samples: int) -> Array:
     """The labels in `FILE`, `FILE.npz:KEY` or `FILE.csv:COLUMN`, for that many samples."""
-    path, key = _split(place)
+    path, key = split_key(place)
     if path.suffix.lower() not in _TABLES:
         labels = _read_arrays(path, key)
         if isinstance(labels, dict):
@@ -67,7 +67,7 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
             np.save(file, *outputs.values(), allow_pickle=False)
 
 
-def _split(place: str) -> tuple[Path, str]:
+def split_key(place: str) -> tuple[Path, str]:
     """A file and the key after it. Either may hold colons: `x.npz:input:0`."""
     for end in range(len(place), 0, -1):
         with reading(place, "data"):

@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -51,6 +51,8 @@ def read_arrays(
             )
         for member in archive.infolist():
             key = member.filename.removesuffix(".npy")
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("its compression is not zip's usual one")  # so it has no bound
             if wanted(key):
                 with archive.open(member) as stream:
                     arrays[key] = np.lib.format.read_array(stream, allow_pickle=False)
@@ -61,12 +63,22 @@ def read_arrays(
 
 def write_arrays(path: PathLike, arrays: Mapping[str, Array], compress: bool = False) -> None:
     """Write an `.npz`-style archive, whose bytes depend on the arrays alone."""
-    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with writing(path) as file, zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
         for key, array in arrays.items():
-            member = zipfile.ZipInfo(f"{key}.npy")
-            member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-            with archive.open(member, "w", force_zip64=True) as stream:
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
+
+
+def check_writable(path: Path, sources: Iterable[Path]) -> None:
+    """Refuse, before the work is done, a `path` that cannot be written or is among `sources`."""
+    if not os.access(path, os.F_OK):
+        if not os.access(path.parent, os.W_OK):
+            raise InputError(f"{path}: its folder is missing or read-only; choose another place")
+    elif path.is_dir():
+        raise InputError(f"{path}: it is a folder; give the name of a file")
+    elif any(map(path.samefile, sources)):
+        raise InputError(f"{path}: it is also an input, which would be lost; choose another name")
 
 
 @contextmanager

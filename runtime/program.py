@@ -183,6 +183,16 @@ class Program:
     def _usual(self) -> Array:
         return np.array([self.usual_clipping.get(layer, 0) for layer in self.clipping.layers])
 
+    def __repr__(self) -> str:
+        from onespike.runtime.report.summary import of_program
+
+        return str(of_program(self))
+
+    def _repr_html_(self) -> str:
+        from onespike.runtime.report.summary import of_program
+
+        return of_program(self).html()
+
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 

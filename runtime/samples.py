@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,8 +41,8 @@ def count(samples: Mapping[str, Array]) -> int:
 
 
 def take(samples: Mapping[str, Array], rows: slice | Array) -> Samples:
-    """Some of the samples, in memory and as `float32`."""
-    return {name: np.asarray(values[rows], np.float32) for name, values in samples.items()}
+    """Some of the samples, as `float32`."""
+    return {name: np.asarray(_rows(values, rows), np.float32) for name, values in samples.items()}
 
 
 def with_features(ports: tuple[InputPort, ...], calibration: Any) -> tuple[InputPort, ...]:
@@ -104,8 +105,8 @@ def _columns(ports: Sequence[InputPort], frame: Any) -> Any:
         if frame.shape[1] != math.prod(ports[0].shape):
             raise InputError(
                 f'each sample has {frame.shape[1]} columns, but input "{ports[0].name}" takes '
-                f"{math.prod(ports[0].shape)}; keep only its columns (on the command line, name the "
-                "labels with --label-column, or the inputs as FILE:COLUMN,COLUMN,…)"
+                f"{math.prod(ports[0].shape)}; keep only its columns (on the command line, name "
+                "the labels with --label-column, or the inputs as FILE:COLUMN,COLUMN,…)"
             )
         return as_array(frame)
     return as_array(frame[[columns[find_column(columns, name)] for name in features]])
@@ -196,12 +197,23 @@ def _numbers(port: InputPort, x: Array, first: int) -> Array:
     return numbers
 
 
+def _rows(x: Array, rows: slice | Array) -> Array:
+    """`x[rows]`. A file that is mapped for reading gives back the pages that were read before."""
+    if not x.flags.writeable:
+        owner: Any = x
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
+            owner.madvise(mmap.MADV_DONTNEED)
+    return x[rows]
+
+
 def _check_finite(name: str, x: Array) -> None:
     if x.dtype.kind != "f":
         return
     step = _BLOCK * len(x) // x.size + 1
     for start in range(0, len(x), step):
-        usable = np.abs(x[start : start + step]) <= _LARGEST
+        usable = np.abs(_rows(x, slice(start, start + step))) <= _LARGEST
         if not usable.all():
             sample, *place = np.argwhere(~usable)[0].tolist()
             raise InputError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Mapping
 from functools import cache
 from types import UnionType
@@ -13,6 +14,8 @@ import numpy as np
 from onespike.compiler.maps import Array
 
 Kinds = Mapping[str, type]  # by the name that files use
+
+_INT, _FLOAT = 2**53, sys.float_info.max  # the largest of each
 
 
 def flatten(root: object, kinds: Kinds) -> tuple[Any, dict[str, Array]]:
@@ -53,6 +56,10 @@ def rebuild(tree: Any, arrays: Mapping[str, Array], kinds: Kinds) -> object:
     def value(node: Any) -> object:
         if isinstance(node, list):
             return tuple(map(value, node))
+        if isinstance(node, int | float) and not abs(node) <= (
+            _FLOAT if type(node) is float else _INT
+        ):
+            raise ValueError(f"the number {node!r:.20} is out of range")
         if not isinstance(node, dict):
             return node
         [(kind, content)] = node.items()
@@ -60,6 +67,8 @@ def rebuild(tree: Any, arrays: Mapping[str, Array], kinds: Kinds) -> object:
             if content not in unused or unused[content].dtype.kind not in "biufU":
                 raise ValueError(f"the array {content!r} is missing, or of the wrong type")
             array = unused.pop(content)
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise ValueError(f"the array {content!r} holds NaN or an infinity")
             native = array.astype(array.dtype.newbyteorder("="), "C", copy=False)
             return native if kind == "array" else native.tobytes()
         parts = {key: value(item) for key, item in content.items()}

@@ -1,0 +1,3 @@
+from onespike.cli import main
+
+main()

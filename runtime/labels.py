@@ -1,0 +1,101 @@
+"""Classes: those that a program's scores choose, and the true ones that users give."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import dropwhile
+from typing import Any
+
+import numpy as np
+
+from onespike.compiler.circuit import Circuit
+from onespike.compiler.errors import InputError
+from onespike.compiler.maps import Array, per_unit
+from onespike.compiler.ports import Head
+from onespike.runtime.accuracy import Scores
+from onespike.runtime.layer_errors import units_of
+from onespike.runtime.samples import as_array
+from onespike.runtime.tables import is_number
+
+_ROUNDING = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """The model's own choice of label, or else the largest score of its first output.
+
+    A single score chooses class 1 above `cut`: a half for a probability, zero for a logit.
+    """
+
+    output: str
+    scores: int
+    heads: tuple[Head, ...]
+    cut: float
+
+    @classmethod
+    def of(cls, circuit: Circuit) -> Classifier:
+        port = max(circuit.outputs, key=lambda port: port.chooses)
+        code = circuit.codes[port.layer]
+        units = units_of(circuit, port.layer)
+        with np.errstate(all="ignore"):
+            ends = port.scores(per_unit(np.array([code.low, code.high]), units))
+        probability = (abs(ends - 0.5) <= 0.5 + _ROUNDING).all()
+        heads = tuple(dropwhile(lambda head: not head.chooses, port.heads))
+        return cls(port.name, ends.shape[1], heads, 0.5 if probability else 0.0)
+
+    @property
+    def classes(self) -> Array:
+        table = self.heads[0].table if self.heads else None
+        return np.arange(max(self.scores, 2)) if table is None else table
+
+    def choose(self, scores: Scores) -> Array:
+        """The classes `(samples, choices)`; most models make one choice for a sample."""
+        rows = scores[self.output]
+        for head in self.heads:
+            rows = head(rows)
+        if self.heads:
+            return rows
+        return np.asarray(rows > self.cut, int) if self.scores == 1 else rows.argmax(1)[:, None]
+
+    def as_labels(self, given: Any, samples: int) -> Array:
+        """A user's labels, which may be one-hot or numbers as text, as `choose` gives classes."""
+        try:
+            labels = np.atleast_1d(as_array(given))
+        except ValueError:
+            raise InputError(
+                "the labels' rows differ in length; give one for each sample"
+            ) from None
+        if len(labels) != samples:
+            raise InputError(
+                f"there are {len(labels):,} labels for {samples:,} samples; give one for each"
+            )
+        labels = original = labels.reshape(samples, -1)
+        if self.classes.dtype.kind == "U":
+            labels = labels.astype(str)
+        elif labels.dtype.kind not in "biuf":
+            labels = np.vectorize(_number, [float])(labels)
+        choices = self.choose({self.output: np.zeros((1, self.scores))}).size
+        if labels.shape[1] == self.scores > choices and _is_one_hot(labels):
+            return self.choose({self.output: labels.astype(float)})
+        if labels.shape[1] != choices:
+            raise InputError(
+                f"each sample has {labels.shape[1]} labels, but the model chooses {choices}; give "
+                "its class or a one-hot row (on the command line, pick a column as FILE:COLUMN)"
+            )
+        for sample, choice in np.argwhere(~np.isin(labels, self.classes))[:1]:
+            classes = np.array2string(self.classes, separator=", ", threshold=10)
+            raise InputError(
+                f"sample {sample} has the label {str(original[sample, choice])!r:.40}, which is "
+                f"not among the model's classes, {classes}; correct it, or verify without labels"
+            )
+        return labels
+
+
+def _number(label: object) -> float:
+    if isinstance(label, bool | np.bool_):
+        return float(label)
+    return float(str(label)) if is_number(str(label)) else np.nan
+
+
+def _is_one_hot(rows: Array) -> bool:
+    return rows.dtype.kind != "U" and bool(np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all())

@@ -1,0 +1,50 @@
+"""Where error arises: each layer's spikes against the source's values for that layer."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from onespike.compiler.circuit import Circuit
+from onespike.compiler.layers import LayerGraph
+from onespike.compiler.maps import Array
+from onespike.runtime.program import Chunk, Program
+from onespike.runtime.samples import Samples, count
+
+_FLOAT_NOISE = 1e-12  # of the mean square; a smaller variance is none
+
+
+def units_of(circuit: Circuit, layer: str) -> int:
+    """The number of a layer's units, each of which may be several neurons."""
+    return circuit.graph[layer].shape.positions * len(circuit.codes[layer].low)
+
+
+def layer_errors(program: Program, samples: Samples, seed: int) -> dict[str, float | None]:
+    """The RMS difference over the RMS spread, with all that earlier layers passed on."""
+    from onespike.compiler.importer import import_model  # slow to import
+
+    graph, circuit = import_model(program.source), program.circuit
+    units = {name: units_of(circuit, name) for name in circuit.codes}
+    if {layer.name: layer.shape.size for layer in graph.layers} != units:
+        return dict.fromkeys(units)  # another release may divide a model into other layers
+    sums: dict[str, Array] = {}
+    for part in program.simulate(samples, partial(_sums, graph), seed=seed):
+        sums = {name: rows + sums.get(name, 0) for name, rows in part.items()}
+    errors: dict[str, float | None] = {}
+    for name, rows in sums.items():
+        differences, values, squares = rows / count(samples)
+        variance = np.mean(squares - values**2)
+        varies = variance > _FLOAT_NOISE * squares.mean()
+        errors[name] = float(np.sqrt(differences.mean() / variance)) if varies else None
+    return errors
+
+
+def _sums(graph: LayerGraph, program: Program, chunk: Chunk) -> dict[str, Array]:
+    """For each unit, the sums of its squared differences, its values and their squares."""
+    sums = {}
+    for layer, _, values in graph.walk(chunk.inputs):
+        want = values.astype(float)
+        difference = program.decode(chunk.times, layer.name) - want
+        sums[layer.name] = np.array([(difference**2).sum(0), want.sum(0), (want**2).sum(0)])
+    return sums
