@@ -114,8 +114,8 @@ def inspect(
 @app.command(
     epilog=_examples(
         "compile model.onnx --calibration x.npy -o model.spk",
-        "compile model.onnx --calibration data.csv --label-column label --period 32 -o model.spk",
-        "compile model.onnx --input-range -1 1 --target ideal -o ideal.spk",
+        "compile model.onnx --calibration data.csv --label-column label -o model.spk",
+        "compile model.onnx --input-range 0 16 --target ideal -o ideal.spk",
     )
 )
 def compile(

@@ -64,7 +64,7 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
         write_arrays(path, outputs)
     else:
         with writing(path) as file:
-            np.save(file, *outputs.values(), allow_pickle=False)
+            np.save(file, next(iter(outputs.values())), allow_pickle=False)
 
 
 def split_key(place: str) -> tuple[Path, str]:
@@ -87,7 +87,7 @@ def _read_arrays(path: Path, key: str) -> Array | dict[str, Array]:
         arrays = read_arrays(path, "an .npz file", lambda name: key in ("", name))
     elif suffix == ".npy":
         with reading(path, "an .npy file"):
-            arrays = {"": np.asarray(np.lib.format.open_memmap(path, "r"))}  # type: ignore[no-untyped-call]
+            arrays = {"": np.asarray(np.lib.format.open_memmap(path, "r"))}
     else:
         raise InputError(f"{path}: data is read from .npy, .npz, .csv, .tsv or .pb; convert it")
     if not arrays or (key and key not in arrays):
