@@ -107,7 +107,8 @@ def approximate(
     dense = box_points(_MEASURED, len(low), rng)
     x, spikes_may_err = points(dense), _SPIKES * float(coded_values(dense)[1].min())
     for layer, miss in ever_wider(coded_values, len(low), rng):
-        if miss <= _FIT:
+        enough = _FIT if len(layer.bias) < WIDTHS[-1] else 1 - _SPIKES
+        if miss <= enough:
             program = compile(
                 _model(layer, start, end),
                 input_range=(start, end),
@@ -119,7 +120,7 @@ def approximate(
             found = Approximation(program, low, high, input_code, output_code, len(layer.bias), 0)
             error = float(abs(found.run(x, seed=0) - _values(f, x)).max())
             miss = error / epsilon
-            if miss <= _FIT + _SPIKES:
+            if miss <= enough + _SPIKES:
                 return replace(found, error=error)
         least = min(least, miss)
     raise AccuracyError(

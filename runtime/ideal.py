@@ -28,8 +28,9 @@ TOLERANCE = 1e-4
 DELTA = 0.01
 
 _SURVEYED = 300  # samples that are enough for ranges which are widened a thousandfold
-_TRIALS = 6
-_SOURCE_NOISES = 4  # no program is asked to come nearer the source than so many times its noise
+_TRIALS = 5
+_FLOAT32 = 1e-6  # the relative error that a model's own arithmetic commonly has
+_SOURCE_NOISES = 2  # no program is asked to come nearer the source than so many times its noise
 
 
 def check_options(
@@ -59,16 +60,14 @@ def compile_ideal(graph: LayerGraph, examiner: Examiner, noise: Noise, *, bounde
     data = {name: x[:: -(-len(x) // _SURVEYED)] for name, x in evidence.fitted.items()}
     surveys = survey(graph, box, data)
 
-    precision, best = min(tolerance, 1) / 4, np.inf
+    precision = min(max(tolerance, _FLOAT32), 1) / 4
     for _ in range(_TRIALS):
         designs = {name: found.design(precision, noise) for name, found in surveys.items()}
         program = examiner.examine(build(graph, box, designs, noise))
         error = program.accuracy.upper_bound
         if error <= tolerance:
             return program
-        if not error < best / 1.2:  # what is left is rounding, which precision does not touch
-            break
-        precision, best = precision * max(tolerance / error / 2, 1e-3), error
+        precision *= min(max(tolerance / error / 2, 0.01), 0.25)
     accuracy = program.accuracy
     raise AccuracyError(
         f"no ideal program meets the tolerance {tolerance:g}: the error stays at {error:.3g}, in "
@@ -89,11 +88,13 @@ def compile_guaranteed(
             f"floating point cannot carry the bound: the model's own answers are rounded by "
             f"{rounded:.1g}; give an epsilon of {2.2 * _SOURCE_NOISES * rounded:.2g} or more"
         )
-    least = min(float(spread.min()) for spread in examiner.measure.spreads.values())
-    mark = min(claim.epsilon / least, tolerance or np.inf)
-    examiner.measure = replace(examiner.measure, mark=mark)
+    spreads = np.concatenate([*examiner.measure.spreads.values()])
+    epsilon, widest = min(claim.epsilon, (tolerance or np.inf) * spreads.min()), spreads.max()
+    # The pass mark stands for an RMS difference of ε, in every part of the outputs alike.
+    alike = {name: np.full_like(part, widest) for name, part in examiner.measure.spreads.items()}
+    examiner.measure = replace(examiner.measure, mark=float(epsilon / widest), spreads=alike)
     box = examiner.evidence.box
-    designs = derive(graph, box, noise, replace(claim, epsilon=mark * least / 2))
+    designs = derive(graph, box, noise, replace(claim, epsilon=epsilon / 2))
     return replace(examiner.examine(build(graph, box, designs, noise)), guarantee=claim)
 
 
@@ -123,6 +124,9 @@ def _above_source_noise(examiner: Examiner, exact: Scores) -> Accuracy:
     """The examiner's measure, eased for any part whose float32 noise is near the mark."""
     measure, spreads = examiner.measure, {}
     for name, part in measure.spreads.items():
-        noise = ((exact[name] - examiner.want[name]) ** 2).mean(0).reshape(len(part), -1).mean(1)
+        want = examiner.want[name].astype(float)
+        # An element that is always zero has no size of its own, so the whole output's stands in.
+        noise = np.where(want.any(0), ((exact[name] - want) ** 2).mean(0), _FLOAT32**2 * want.var())
+        noise = noise.reshape(len(part), -1).mean(1)
         spreads[name] = np.maximum(part, _SOURCE_NOISES * np.sqrt(noise) / measure.mark)
     return replace(measure, spreads=spreads)

@@ -251,6 +251,7 @@ def _looped():
         (lambda: one_neuron(2, 1, linear(1)).run({"in": [0, 1]}, 5), "samples, 2"),
         (lambda: one_neuron(1, 1, linear(1)).run({"in": [[np.nan]]}, 5), "nan in sample 0"),
         (lambda: one_neuron(1, 1, linear(1)).run({"in": [[0]]}, 5, seed=-1), "seed is -1"),
+        (lambda: one_neuron(1, 1, linear(1)).run({"in": [[0]]}, 1e15), "shorten the duration"),
         (lambda: _looped().run({"in": [[0]]}, 5), "has the delay 0"),
         (lambda: piecewise([1, 0], [1, 1]), "never fall"),
         (lambda: double_exponential(2, 2), "use alpha"),

@@ -9,11 +9,13 @@ import numpy as np
 from onespike.backends.formal.firing import branch
 from onespike.backends.formal.group import Group, Trains
 from onespike.backends.formal.ramps import Shortcut
-from onespike.compiler.errors import MisfireError
-from onespike.compiler.ideal.model import Pacemaker, check_count
+from onespike.compiler.errors import GraphError, MisfireError
+from onespike.compiler.ideal.model import Formal, Pacemaker, check_count
 from onespike.compiler.jit import jit
 from onespike.compiler.maps import Array
 from onespike.compiler.spiking import Given, Population, SpikingGraph
+
+_LONGEST = 1e12  # units of time, or intervals of the noise
 
 
 class Simulator:
@@ -27,6 +29,14 @@ class Simulator:
         self._graph = graph
         windows = [p.window.last for p in graph.populations if p.window]
         self._duration = max(windows, default=0.0) + graph.period
+        intervals = [
+            p.neuron.noise.interval for p in graph.populations if isinstance(p.neuron, Formal)
+        ]
+        if not self._duration <= _LONGEST * min([1.0, *intervals]):
+            raise GraphError(
+                f"times up to {self._duration:g} cannot be told apart finely enough; shorten the "
+                "duration, or lengthen the noise's interval"
+            )
         self._order = _loops_in_order(graph)
         self._groups: dict[tuple[str, ...], Group] = {}
         self._shortcuts: dict[tuple[str, ...], Shortcut | None] = {
@@ -51,7 +61,9 @@ class Simulator:
         for population in self._graph.populations:
             if isinstance(population.neuron, Pacemaker):
                 trains[population.name] = np.tile(population.neuron.times[:, None], (samples, 1, 1))
-            if population.name in trains:
+            if isinstance(population.neuron, Given | Pacemaker):
+                if np.shape(trains.get(population.name, ()))[:2] != (samples, population.size):
+                    raise GraphError(f'"{population.name}" needs firing times for each neuron')
                 _check_windows(population, trains[population.name], first_sample)
         for names in self._order:
             shortcut = self._shortcuts.get(names)

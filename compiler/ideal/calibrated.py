@@ -16,6 +16,7 @@ from onespike.compiler.layers import LayerGraph, Units, Values
 from onespike.compiler.maps import Array
 
 GENEROSITY = 1000  # times the range that the samples showed; it costs three of sixteen digits
+_OPEN = 1e-6  # an end is open if values can pass it by this much of their variation
 
 
 class Survey(NamedTuple):
@@ -44,29 +45,29 @@ def survey(graph: LayerGraph, box: Mapping[str, Interval], data: Values) -> dict
     """Proven bounds over the box of input units, cut back where they far outreach the samples."""
     with np.errstate(over="ignore", invalid="ignore"):  # in a deep network, bounds may overflow
         bounds = bound_sums(graph, box)
-    surveys = {}
-    for layer, sums, values in graph.walk(data):
-        if not isinstance(layer, Units):
-            continue
-        channels, activation = layer.shape.channels, layer.activation
-        proven = bounds[layer.name].per_channel(channels)
-        seen, gave = (
-            Interval(y.min(0).astype(float), y.max(0).astype(float)).per_channel(channels)
-            for y in (sums, values)
-        )
-        cap = widened(seen)
-        low, high = np.fmax(proven.low, cap.low), np.fmin(proven.high, cap.high)
-        # An activation that outgrows its argument, as Exp does, is cut back by its values too.
-        low, high = activation.inverse(np.stack(widened(gave, high / 500 - low / 500)), low, high)
-        least, most = (
-            activation(np.nan_to_num(end, nan=np.inf * side))
-            for end, side in zip(proven, (-1, 1), strict=True)
-        )
-        open_ends = np.stack([least < activation(low), most > activation(high)])
-        surveys[layer.name] = Survey(
-            activation, Interval(low, high), open_ends, _variation(sums), _variation(values)
-        )
-    return surveys
+    return {
+        layer.name: _survey(layer, bounds[layer.name], sums, values)
+        for layer, sums, values in graph.walk(data)
+        if isinstance(layer, Units)
+    }
+
+
+def _survey(layer: Units, bounds: Interval, sums: Array, values: Array) -> Survey:
+    activation = layer.activation
+    proven, seen, gave = (
+        Interval(low.astype(float), high.astype(float)).per_channel(layer.shape.channels)
+        for low, high in (bounds, (sums.min(0), sums.max(0)), (values.min(0), values.max(0)))
+    )
+
+    def cut_to(cap: Interval) -> Interval:
+        return Interval(np.fmax(proven.low, cap.low), np.fmin(proven.high, cap.high))
+
+    # An activation that outgrows its argument, as Exp does, is cut back by its values too.
+    caps = np.stack(widened(gave, at_least=seen.high - seen.low))
+    kept = activation.inverse(caps, *cut_to(widened(seen)))
+    beyond = activation(np.stack(cut_to(widened(widened(seen)))))
+    open_ends = abs(beyond - activation(kept)) > _OPEN * _variation(values)
+    return Survey(activation, Interval(*kept), open_ends, _variation(sums), _variation(values))
 
 
 def _variation(samples: Array) -> float:

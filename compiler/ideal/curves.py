@@ -12,6 +12,7 @@ from onespike.compiler.ideal.fitting import fit_knots
 from onespike.compiler.maps import Array
 
 _FEW = 8  # with more knots than this, channels share one range, and so one curve
+_TIE = 2.0**-38  # of the range of sums: above their rounding, and below float32's steps
 _SCALES = np.outer([-1, 1], np.geomspace(1e-6, 1e9, 400)).ravel()  # where a bend may hide
 
 
@@ -29,6 +30,20 @@ class Curve(NamedTuple):
         cls, activation: Activation, sums: Interval, absolute: float, relative: float = 0.0
     ) -> Curve:
         """The curve within `absolute + relative·|value|` of the activation, over these sums."""
+        curve = cls._fitted(activation, sums, absolute, relative)
+        size = float(np.abs(sums).max())
+        if curve.steepest.max() * _TIE * size <= max(absolute, relative * abs(curve.values).max()):
+            return curve
+        # Sums often lie exactly on a jump, as a dark pixel does on Sign's. Moving the jump half a
+        # step of a fine grid keeps rounding from taking them across it.
+        step = 2.0 ** np.round(np.log2(_TIE * size))
+        snapped = Activation(activation.name, lambda z: activation(np.round(z / step) * step))
+        return cls._fitted(snapped, sums, absolute, relative)
+
+    @classmethod
+    def _fitted(
+        cls, activation: Activation, sums: Interval, absolute: float, relative: float
+    ) -> Curve:
         hull = sums.per_channel(1)
         least, most = map(activation, hull)
         # Knots at zero, and where the function starts and stops rising, make π and ReLU exact.

@@ -11,7 +11,7 @@ from onespike.compiler.maps import Array
 
 _MOST_KNOTS = 200_000
 _MOST_VALUES = 10_000_000  # knots times channels
-_PROBES = np.array([0.15, 0.5, 0.85])  # a curve that is odd about a piece's middle shows off it
+_PROBES = np.array([0.1464, 0.5, 0.8536])  # the middle alone would miss a sigmoid's bends
 _HALVINGS = 100  # a jump is never followed, only narrowed
 
 
@@ -31,12 +31,7 @@ def fit_knots(
     found, left, right = [knots], knots[:-1], knots[1:]
     most = min(_MOST_KNOTS, _MOST_VALUES // function(knots[:1]).shape[1])
     for _ in range(_HALVINGS):
-        if sum(map(len, found)) > most:
-            raise AccuracyError(
-                f"following a curve to within {absolute:.1g} takes more than {most:,} straight "
-                "pieces; ask for less accuracy"
-            )
-        if not len(left):
+        if not 0 < len(left) <= most:
             break
         points = np.r_[(left + _PROBES[:, None] * (right - left)).ravel(), witnesses]
         piece = np.searchsorted(left, points, "right") - 1
@@ -49,4 +44,13 @@ def fit_knots(
         middle = (left[rough] + right[rough]) / 2
         left, right = np.c_[left[rough], middle].ravel(), np.c_[middle, right[rough]].ravel()
         found.append(middle)
-    return np.unique(np.concatenate(found))
+    knots = np.asarray(np.unique(np.concatenate(found)))
+    if len(left) <= most:
+        level = ~np.diff(function(knots), axis=0).any(1)
+        knots = knots[~np.r_[False, level[1:] & level[:-1], False][: len(knots)]]
+    if len(knots) > most:
+        raise AccuracyError(
+            f"following a curve to within {absolute:.1g} takes more than {most:,} straight pieces; "
+            "allow a larger error, or give a narrower input range"
+        )
+    return knots

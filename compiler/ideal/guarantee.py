@@ -1,15 +1,14 @@
 """Theorem 2.1: scales under which every input in range is within ε, but for a chance of δ.
 
-The allowance for error passes from the outputs back to the inputs. Each layer keeps a share of
-its allowance and leaves the rest to its sources, divided by how much it can magnify their errors.
-Its own share pays, in equal parts, for
+An error in a layer reaches the outputs magnified by no more than the absolute weights and the
+curves' steepest slopes allow. What floating point's rounding can add is taken from ε, and the
+layers share the rest equally. Each has three sources of error:
 
 1. its curve's straight pieces;
-2. the moment that a neuron may hesitate once its potential is past the band of the noise;
-3. that band, which shifts a sum by `band / gain`, since the potential only rises in the window;
-4. floating point's rounding.
+2. the band of the noise, which shifts a sum by `band / gain`, as the potential only rises;
+3. the moment that a neuron may hesitate once its potential is past that band.
 
-Each neuron leaves that band too early, or too late, with a chance of at most `δ / (2·neurons)`.
+A neuron fires before that band, or after that moment, with a chance of `δ / (2·neurons)` each.
 """
 
 from __future__ import annotations
@@ -25,12 +24,14 @@ from onespike.compiler.errors import AccuracyError, InputError
 from onespike.compiler.ideal.curves import Curve
 from onespike.compiler.ideal.model import Noise, check_number
 from onespike.compiler.ideal.target import PERIOD, Design
-from onespike.compiler.layers import Layer, LayerGraph, Units
-from onespike.compiler.maps import per_unit
+from onespike.compiler.layers import LayerGraph, Max, Units
+from onespike.compiler.maps import Array, per_unit
 from onespike.compiler.ports import OutputPort
 
 _LEAST_DELTA = 1e-15  # the gate's margin, and the simulator's random numbers, resolve no less
 _ROUNDING = float(np.finfo(float).eps)
+_ROUGH = 1e-3
+_WAYS_ON = "raise epsilon, narrow input_range, or leave out epsilon for a measured error instead"
 _HEAD_MAGNIFIES = {"Softmax": 0.5, "LogSoftmax": 2.0, "Gather": 1.0, "ZipMap": 1.0}
 
 
@@ -54,68 +55,94 @@ def derive(
     graph: LayerGraph, box: Mapping[str, Interval], noise: Noise, claim: Guarantee
 ) -> dict[str, Design]:
     """Each layer's design, for a box of input units."""
-    with np.errstate(over="ignore", invalid="ignore"):  # bounds that overflow are refused below
-        bounds = bound_sums(graph, box)
-        sizes = {
-            layer.name: float(abs(layer.activate(np.stack(bounds[layer.name]))).max())
-            for layer in graph.layers
-        }
-    depths: dict[str, int] = {}
-    for layer in graph.layers:
-        below = max((depths[source] for source in layer.sources), default=0)
-        depths[layer.name] = below + isinstance(layer, Units)
-    duration = max(depths.values()) + 1 + PERIOD
+    layers = [layer for layer in graph.layers if isinstance(layer, Units)]
+    duration = len(layers) + 1 + PERIOD
     risk = claim.delta / (2 * sum(layer.shape.size for layer in graph.layers))
+    with np.errstate(over="ignore", invalid="ignore"):
+        bounds = bound_sums(graph, box)
+    if not all(np.isfinite(ends).all() for ends in bounds.values()):
+        _check_rounding(np.inf, claim)
 
-    allowed = dict.fromkeys(depths, np.inf)
-    for port in graph.outputs:
-        allowed[port.layer] = min(allowed[port.layer], claim.epsilon / _magnification(port))
+    def follow(errors: Array, relative: float = 0.0) -> dict[str, Curve]:
+        return {
+            layer.name: Curve.following(
+                layer.activation,
+                bounds[layer.name].per_channel(layer.shape.channels),
+                error,
+                relative,
+            )
+            for layer, error in zip(layers, errors, strict=True)
+        }
+
+    # The slopes decide how closely the curves must be followed, so rough curves come first.
+    rough = follow(np.full(len(layers), _ROUGH * min(claim.epsilon, 1)), _ROUGH)
+    magnified, rounding = _worst_case(graph, box, rough, duration)
+    _check_rounding(rounding, claim)
+    pieces = claim.epsilon / (3 * len(layers) * magnified)
+    curves = follow(pieces)
+    magnified, rounding = _worst_case(graph, box, curves, duration)
+    _check_rounding(rounding, claim)
+    left = claim.epsilon - rounding - magnified @ pieces
+    if left < claim.epsilon / 100:
+        raise AccuracyError(f"an activation is too steep for a bound on its error; {_WAYS_ON}")
+
     designs = {}
-    for layer in reversed(graph.layers):
-        # No allowance need exceed the values themselves, and a finite one keeps the gain above 0.
-        allowance = min(allowed[layer.name], sizes[layer.name] or 1.0)
-        share = allowance / (depths[layer.name] + 1)
-        part = share / 4
-        _check_rounding(layer, part / 2, 4 * duration * sizes[layer.name])
-        left = allowance
-        if isinstance(layer, Units):
-            sums = bounds[layer.name].per_channel(layer.shape.channels)
-            curve = Curve.following(layer.activation, sums, part)
-            steepest = per_unit(curve.steepest, layer.shape.size).clip(_ROUNDING)
-            reads = [(s, w.totals(abs(w.weights.astype(float)))) for s, w in layer.terms]
-            terms = sum(w.totals(w.weights != 0) for _, w in layer.terms) + 8
-            reach = sum(4 * sizes[s] * weight for s, weight in reads) + abs(layer.bias)
-            _check_rounding(layer, part / 2, float((steepest * terms).max() * reach.max()))
-
-            span = max(np.ptp(curve.values, axis=1).max(), part)
-            band = noise.deciding_band(risk, duration, moment=part / span)
-            gain = band * steepest.max() / part or 1.0
-            designs[layer.name] = Design(curve, gain, np.zeros((2, layer.shape.channels), bool))
-            magnifies = (steepest * sum(weight for _, weight in reads)).max()
-            left = (allowance - share) / max(magnifies, _ROUNDING)
-        for source in layer.sources:
-            allowed[source] = min(allowed[source], left)
+    for layer, part in zip(layers, left / (2 * len(layers) * magnified), strict=True):
+        curve = curves[layer.name]
+        span = max(np.ptp(curve.values, axis=1).max(), part)
+        gain = noise.deciding_band(risk, duration, part / span) * curve.steepest.max() / part
+        designs[layer.name] = Design(curve, gain or 1.0, np.zeros((2, layer.shape.channels), bool))
     return designs
 
 
-def _magnification(port: OutputPort) -> float:
-    """How many times the largest error of an output can exceed the largest of its units."""
-    factor = max(float(abs(port.scale).max()), _ROUNDING)
+def _worst_case(
+    graph: LayerGraph, box: Mapping[str, Interval], curves: Mapping[str, Curve], duration: float
+) -> tuple[Array, float]:
+    """The most that an output moves for errors of 1 in each curve's layer, and through rounding."""
+    sizes: dict[str, Array] = {}  # for each unit, the largest value that its code can hold
+    errors: dict[str, Array] = {}  # a row for each curve's layer, and a last one for rounding
+    for layer in graph.layers:
+        name, units = layer.name, layer.shape.size
+        if isinstance(layer, Max):
+            errors[name] = layer.pool(errors[layer.sources[0]])
+            sizes[name] = layer.pool(sizes[layer.sources[0]][None])[0]
+            continue
+        errors[name] = np.zeros((len(curves) + 1, units))
+        if isinstance(layer, Units):
+            reach, terms = abs(layer.bias), np.zeros(units)
+            for source, weights in layer.terms:
+                absolute = weights.with_weights(abs(weights.weights))
+                errors[name] += absolute.apply(errors[source])
+                reach = reach + 4 * absolute.apply(sizes[source][None])[0]
+                terms += weights.totals(weights.weights != 0)
+            errors[name][-1] += _ROUNDING * (terms * reach + 8 * reach.max())
+            errors[name] *= per_unit(curves[name].steepest, units)
+            errors[name][list(curves).index(name)] = 1
+            ends = curves[name].values[:, [0, -1]].T
+        else:
+            ends = np.stack(box[name].per_channel(layer.shape.channels))
+        sizes[name] = per_unit(abs(ends).max(0), units)
+        errors[name][-1] += _ROUNDING * 4 * duration * sizes[name]  # in the firing time itself
+    worst = np.max([_at_output(port, errors[port.layer]) for port in graph.outputs], axis=0)
+    return worst[:-1].clip(_ROUNDING), float(worst[-1])
+
+
+def _at_output(port: OutputPort, errors: Array) -> Array:
+    """The largest error in the output, for each row of errors in its units."""
+    largest: Array = (errors[:, port.order] * abs(port.scale)).max(1)
     for head in takewhile(lambda head: not head.chooses, port.heads):
         if head.operator not in _HEAD_MAGNIFIES:
             raise AccuracyError(
                 f'output "{port.name}" ends in {head.operator}, which can magnify an error without '
                 "bound; name the tensor before it with output=, or leave out epsilon"
             )
-        factor *= _HEAD_MAGNIFIES[head.operator]
-    return factor
+        largest = largest * _HEAD_MAGNIFIES[head.operator]
+    return largest
 
 
-def _check_rounding(layer: Layer, allowed: float, size: float) -> None:
-    if not _ROUNDING * size <= allowed:
+def _check_rounding(rounding: float, claim: Guarantee) -> None:
+    if not rounding <= claim.epsilon / 2:
         raise AccuracyError(
-            f'floating point cannot carry the bound: layer "{layer.name}" may round by '
-            f"{allowed:.1g}, but the worst case is {_ROUNDING * size:.1g}. Bounds loosen with "
-            "depth, and fail at a jump in an activation. Raise epsilon, narrow input_range, or "
-            "leave out epsilon for an error that is measured instead"
+            f"floating point cannot carry the bound: at worst, rounding alone moves an output by "
+            f"{rounding:.1g}. Bounds loosen with depth, and fail at a jump; {_WAYS_ON}"
         )

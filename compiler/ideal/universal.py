@@ -12,7 +12,7 @@ from onespike.compiler.maps import Array
 WIDTHS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048)
 
 _POINTS_PER_UNIT, _FEWEST_POINTS = 8, 4096
-_STEEPEST = 0.5  # times the layer's width; a ramp then still spans some points
+_CANDIDATES = 512  # random units that are tried at each width, beyond as many as it has
 _REWEIGHTINGS = 5
 _RIDGE = 1e-9  # keeps weights small enough for float32
 _RIM = 0.03  # of the box, at each side: points drawn there are moved onto its faces and corners
@@ -40,8 +40,8 @@ def ever_wider(
 ) -> Iterator[tuple[HiddenLayer, float]]:
     """Layers of each width in turn, with their worst errors as shares of what is allowed.
 
-    `function` gives the values at some points, and the error allowed in each. New units are laid
-    where the error is largest.
+    `function` gives the values at some points, and the error allowed in each. Each layer is the
+    pick of the last one's units and of new ones, laid where the error is largest.
     """
     inner, bias = np.empty((dimensions, 0)), np.empty(0)
     layer = None
@@ -49,8 +49,10 @@ def ever_wider(
         x = box_points(max(_POINTS_PER_UNIT * width, _FEWEST_POINTS), dimensions, rng)
         y, allowed = function(x)
         fitted = _hidden(x, inner, bias) @ layer.outer + layer.offset if layer else y.mean(0)
-        new = _units_for((y - fitted) / allowed, x, width - len(bias), width, rng)
+        new = _units_for((y - fitted) / allowed, x, width + _CANDIDATES, width, rng)
         inner, bias = np.c_[inner, new[0]], np.r_[bias, new[1]]
+        kept = _most_useful(_hidden(x, inner, bias), y / allowed.mean(0), width)
+        inner, bias = inner[:, kept], bias[kept]
         features = np.c_[_hidden(x, inner, bias), np.ones(len(x))]
         weights = np.stack([_minimax(features, *c) for c in zip(y.T, allowed.T, strict=True)], 1)
         layer = HiddenLayer(inner, bias, weights[:-1], weights[-1])
@@ -65,13 +67,31 @@ def _units_for(
     misses: Array, x: Array, count: int, width: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Ramps that start at badly fitted points, in random directions."""
-    badness = abs(misses).max(1) ** 2 + 1e-300
+    badness = abs(misses).max(1) + 1e-300
     starts = x[rng.choice(len(x), count, p=badness / badness.sum())]
     directions = rng.normal(size=starts.shape)
     directions /= abs(directions).sum(1, keepdims=True)
-    steepest = (_STEEPEST * width) ** (1 / x.shape[1])
+    steepest = min(width, len(x) ** (1 / x.shape[1]))  # a ramp still spans some points
     inner = directions * steepest ** rng.random((count, 1))
     return inner.T, -(inner * starts).sum(1)
+
+
+def _most_useful(features: Array, y: Array, count: int) -> list[int]:
+    """Forward selection: each column in turn is the one that lowers the squared error most."""
+    features = features - features.mean(0)
+    gram, pulls = features.T @ features, features.T @ y
+    unexplained, factor = gram.diagonal() + _RIDGE * len(y), np.zeros((count, len(gram)))
+    chosen: list[int] = []
+    for step in range(count):
+        gains = (pulls**2).sum(1) / unexplained
+        gains[chosen] = -1
+        best = int(gains.argmax())
+        pivot = np.sqrt(unexplained[best])
+        factor[step] = (gram[best] - factor[:step, best] @ factor[:step]) / pivot
+        pulls -= np.outer(factor[step], pulls[best] / pivot)
+        unexplained = (unexplained - factor[step] ** 2).clip(_RIDGE * len(y))
+        chosen.append(best)
+    return chosen
 
 
 def _minimax(features: Array, y: Array, allowed: Array) -> Array:
