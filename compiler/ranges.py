@@ -13,7 +13,8 @@ from onespike.compiler.layers import Input, LayerGraph, Max, Units, Values
 from onespike.compiler.maps import Array
 
 _RANKS = 28  # sums kept from each half of a channel's samples
-_BEYOND = np.arange(0.5, 9)  # where unseen sums are assumed, in tail lengths past the extreme
+_RARITIES = np.arange(0.5, 13)  # unseen sums are assumed that are exp(this) rarer than any seen,
+_HEAVINESS = 0.1  # along a generalised Pareto tail of this shape
 _CLIPPING = 1.5  # it counts for more than rounding, as units tend to clip on the same samples
 _OPEN = 0.05  # an end is open if the network can pass it by this much of the range
 
@@ -43,10 +44,11 @@ class Profile:
         count = len(ordered)
         edges = np.unique(np.geomspace(1, count // 2 + 1, _RANKS).astype(int)) - 1
         ranks = (edges[:-1] + edges[1:] - 1) // 2
-        top = ordered[-1] + _BEYOND[:, None] * tail_length(ordered[::-1])
-        bottom = ordered[0] - _BEYOND[:, None] * tail_length(-ordered[: count // 2 + 1])
+        beyond = np.expm1(_HEAVINESS * _RARITIES[:, None]) / _HEAVINESS
+        top = ordered[-1] + beyond * tail_length(ordered[::-1])
+        bottom = ordered[0] - beyond * tail_length(-ordered[: count // 2 + 1])
         points = np.concatenate([bottom[::-1], ordered[ranks], ordered[-1 - ranks][::-1], top])
-        half = np.concatenate([np.exp(-_BEYOND[::-1]), np.diff(edges)]) / count
+        half = np.concatenate([np.exp(-_RARITIES[::-1]), np.diff(edges)]) / count
         return cls(activation, bounds, points.clip(*bounds), np.concatenate([half, half[::-1]]))
 
     def choose(self, step: Callable[[Array], Array]) -> tuple[Interval, Array]:

@@ -12,6 +12,8 @@ from onespike.compiler.ports import OutputPort
 
 Scores = Mapping[str, Array]  # by output, `(samples, elements)`
 
+USELESS = 0.5  # an error may pass this only if a tolerance allows it
+
 _FEW = 32  # up to this many elements of an output are judged one by one
 _FLOAT_NOISE = 1e-6  # of an output's size; the source's own answer is no better than this
 _GAUSSIAN_VARIATION, _GAUSSIAN_PEAK = 1.4, 12.0  # of the squares of a normal error
@@ -78,6 +80,8 @@ class Accuracy:
             if port.pooled or len(squares) > _FEW:
                 variances, squares = variances.mean(1, keepdims=True), squares.mean(keepdims=True)
             least = np.where(variances > 0, variances, variances.max(0)).min(0)
+            if least.any():  # a constant element has no spread, so it borrows the smallest
+                least[least == 0] = least[least > 0].min()
             floor = np.maximum(max(absolute, 1e-30), _FLOAT_NOISE * np.sqrt(squares))
             spreads[port.name] = np.maximum(np.sqrt(least), floor / mark)
         return cls(spreads, mark, real)
@@ -120,10 +124,11 @@ class Accuracy:
     def upper_bound(self) -> float:
         """The measured error, with a margin for how few the samples were.
 
-        The margin is two standard errors, and one more sample as bad as the worst.
+        A mean of squares is near a gamma variable, whose shape is small when a few samples hold
+        most of the error. This is its 95% bound, by Wilson and Hilferty's approximation.
         """
-        margin = 2 * self.variation / np.sqrt(self.samples) + self.peak / self.samples
-        return self.error * float(np.sqrt(1 + margin))
+        shape = max(1.0, self.samples / self.variation**2)
+        return self.error / float(1 - 1 / (9 * shape) - 1.65 / (3 * np.sqrt(shape))) ** 1.5
 
     def tally(self, got: Scores, want: Scores) -> Tally:
         errors = self.squared_errors(got, want)

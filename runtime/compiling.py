@@ -56,7 +56,7 @@ def compile(
     _check_options(target, tolerance, absolute_tolerance, period)
     ideal.check_options(target, period, noise, epsilon, delta)
     claim = None if epsilon is None else Guarantee(epsilon, ideal.DELTA if delta is None else delta)
-    source = Source.read(model, output)
+    source = Source.read(model, output, calibration)
     graph = import_model(source)
     graph = replace(graph, inputs=with_features(graph.inputs, calibration))
     evidence = gather(graph, calibration, input_range)
@@ -67,7 +67,9 @@ def compile(
     if claim:
         return ideal.compile_guaranteed(graph, examiner, noise or Noise(), claim, tolerance)
     if target == "ideal":
-        return ideal.compile_ideal(graph, examiner, noise or Noise(), bounded=input_range is not None)
+        return ideal.compile_ideal(
+            graph, examiner, noise or Noise(), bounded=input_range is not None
+        )
     search = Search(graph, examiner)
     if period is None:
         program = search.within(mark)

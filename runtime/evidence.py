@@ -23,7 +23,8 @@ _WORK = 3e10  # multiply-adds, and
 _VALUES = 2e7  # values of one layer, that a pass over the fitted samples may take
 _HEADROOM = 3  # tail lengths beyond the inputs that were seen
 _FEW_SIDES = 32
-_SOME = 8  # real samples whose spread tells something
+_PIXELS = 64  # the fewest in a flat row that may be an image
+_SOME = 3  # real samples whose spread tells something
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,19 +102,25 @@ def _points(box: Interval, mix: tuple[int, int, int], rng: np.random.Generator) 
 
 
 def _seen_range(shape: Shape, seen: Array) -> Interval:
+    """The range of each channel's samples, and as much more as is to be expected."""
     ordered = np.sort(seen.reshape(-1, shape.channels).T).T.astype(float)
-    low = ordered[0] - _HEADROOM * tail_length(-ordered)
-    high = ordered[-1] + _HEADROOM * tail_length(ordered[::-1])
-    if shape.positions == 1 and shape.channels >= 64:
-        # An image may come as a flat row. Its rim is nearly always dark, but need not stay so.
-        dark, bright = ordered[0].min(), ordered[-1].max()
-        background = (ordered[len(ordered) // 2] == dark).mean()
-        if background > 0.25 and np.quantile(ordered[-1], 0.9) > dark + 0.9 * (bright - dark):
-            shares = ordered[len(ordered) // 2] == dark if len(ordered) >= ENOUGH else True
-            low, high = (
-                np.where(shares, dark, low.clip(dark)),
-                np.where(shares, bright, high.clip(max=bright)),
-            )
+    least, median, most = ordered[[0, len(ordered) // 2, -1]]
+    low = least - _HEADROOM * tail_length(-ordered)
+    high = most + _HEADROOM * tail_length(ordered[::-1])
+
+    # Among flags, one that was never raised is likely a rare flag, not a constant.
+    flags = np.isin(ordered, (0, 1)).all(0)
+    if (flags & (least < most)).any():
+        low[flags], high[flags] = 0, 1
+
+    # An image may come as a flat row. Its rim is nearly always dark, but need not stay so.
+    dark, bright = least.min(), most.max()
+    resting = median == dark
+    saturated = np.quantile(most, 0.9) > dark + 0.9 * (bright - dark)
+    if shape.channels >= _PIXELS and resting.mean() > 0.25 and saturated:
+        shares = resting | (len(ordered) < ENOUGH)
+        low = np.where(shares, dark, low.clip(dark))
+        high = np.where(shares, bright, high.clip(max=bright))
     return Interval(per_unit(low, shape.size), per_unit(high, shape.size))
 
 

@@ -14,6 +14,7 @@ from onespike.compiler.source import Source
 from onespike.runtime.accuracy import Accuracy, Scores
 from onespike.runtime.evidence import Evidence
 from onespike.runtime.program import Chunk, Program
+from onespike.runtime.suspects import Usual, mean_limits
 
 
 class Examiner:
@@ -35,15 +36,16 @@ class Examiner:
                     f'the model\'s output "{name}" is not finite for some of these inputs; '
                     "check the calibration data and the input range"
                 )
+        self._means = mean_limits(evidence.judged)
         kinds = [{name: y[rows] for name, y in self.want.items()} for rows in evidence.kinds]
         self.measure = Accuracy.against(graph.outputs, kinds, tolerance, absolute, evidence.real)
 
     def examine(self, circuit: Circuit) -> Program:
         """The circuit as a program, with the error and the clipping that its spikes showed."""
-        program = Program(circuit, self.source, self.measure)
+        program = Program(circuit, self.source, self.measure, Usual({}, {}))
         scores, counts = zip(*program.simulate(self.evidence.judged, _read, seed=0), strict=True)
         got = {name: np.concatenate([chunk[name] for chunk in scores]) for name in self.want}
-        usual = program.clipping.usual(np.concatenate(counts))
+        usual = Usual(program.clipping.usual(np.concatenate(counts)), self._means)
         return Program(circuit, self.source, self.measure.measured(got, self.want), usual)
 
     def marked(self, accuracy: Accuracy, margin: float) -> Accuracy:

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from onespike.compiler.circuit import Circuit
-from onespike.compiler.errors import InputError, SaturationError
+from onespike.compiler.errors import InputError
 from onespike.compiler.ideal.guarantee import Guarantee
 from onespike.compiler.layers import Values
 from onespike.compiler.loihi.code import GridCode
 from onespike.compiler.maps import Array
 from onespike.compiler.source import Source
-from onespike.runtime.accuracy import Accuracy, Scores, Tally
+from onespike.runtime.accuracy import Accuracy, Scores
 from onespike.runtime.batches import Advance, in_batches
 from onespike.runtime.files import PathLike
 from onespike.runtime.progress import Progress
 from onespike.runtime.samples import Samples, as_samples, count, take
 from onespike.runtime.spread import chunks, spread
 from onespike.runtime.stats import Stats
+from onespike.runtime.suspects import Suspects, Usual, check_kind, find_suspects, judge_suspects
 
 if TYPE_CHECKING:
     from onespike.runtime.saturation import Clipping
@@ -40,28 +41,17 @@ class Chunk(NamedTuple):
     times: Array
 
 
-class Suspects(NamedTuple):
-    """The samples of a chunk that clip more than usual: their errors, and the worst of them."""
-
-    tally: Tally
-    error: float
-    sample: int
-    layer: str
-    clipped: int
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """A network of single spikes, with the source model that it stands for.
 
-    `usual_clipping` holds, by layer, how many neurons ordinary data leaves at an open end of
-    their range. An ideal program that was compiled with `epsilon` has a `guarantee`.
+    An ideal program that was compiled with `epsilon` has a `guarantee`.
     """
 
     circuit: Circuit
     source: Source
     accuracy: Accuracy
-    usual_clipping: Mapping[str, int] = field(default_factory=dict)
+    usual: Usual
     guarantee: Guarantee | None = None
 
     @cached_property
@@ -89,6 +79,8 @@ class Program:
         the pass mark, unless `saturate` accepts their clipped results.
         """
         samples = as_samples(self.circuit.inputs, x)
+        if not saturate:
+            check_kind(self, samples, seed)
         read = Program._outputs if saturate else Program._checked_outputs
         results: dict[str, Array] = {}
         suspects, done = [], 0
@@ -97,7 +89,7 @@ class Program:
             if found:
                 suspects.append(found)
         if suspects:
-            self._judge(suspects, done)
+            judge_suspects(self.accuracy, suspects, done)
         return results if len(results) > 1 else next(iter(results.values()))
 
     def trace(
@@ -135,6 +127,11 @@ class Program:
     def scores(self, times: Array) -> Scores:
         """The floats on which error is measured, from all firing times."""
         return {p.name: p.scores(self.decode(times, p.layer)) for p in self.circuit.outputs}
+
+    def score(self, samples: Samples, seed: int | None = None) -> Scores:
+        """The scores of samples, simulated on the CPU."""
+        parts = list(self.simulate(samples, Program._scores, seed=seed))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def simulate(
         self,
@@ -180,8 +177,8 @@ class Program:
         return Clipping(self.circuit)
 
     @cached_property
-    def _usual(self) -> Array:
-        return np.array([self.usual_clipping.get(layer, 0) for layer in self.clipping.layers])
+    def usual_counts(self) -> Array:
+        return np.array([self.usual.clipped.get(layer, 0) for layer in self.clipping.layers])
 
     def __repr__(self) -> str:
         from onespike.runtime.report.summary import of_program
@@ -228,42 +225,15 @@ class Program:
     def _times(self, chunk: Chunk) -> dict[str, Array]:
         return {name: chunk.times[:, at] for name, at in self.circuit.graph.columns.items()}
 
+    def _scores(self, chunk: Chunk) -> Scores:
+        return self.scores(chunk.times)
+
     def _outputs(self, chunk: Chunk) -> tuple[dict[str, Array], Suspects | None]:
         ports = self.circuit.outputs
         return {p.name: p.tensor(self.decode(chunk.times, p.layer)) for p in ports}, None
 
     def _checked_outputs(self, chunk: Chunk) -> tuple[dict[str, Array], Suspects | None]:
-        return self._outputs(chunk)[0], self._suspects(chunk)
-
-    def _suspects(self, chunk: Chunk) -> Suspects | None:
-        """The source model only judges the samples that clip; results never come from it."""
-        layers = self.clipping.layers
-        counts = self.clipping.count(chunk.inputs, chunk.times)
-        unusual = counts > self._usual
-        if not np.count_nonzero(unusual):
-            return None
-        rows = np.flatnonzero(unusual.any(1))
-        got, want = self.scores(chunk.times[rows]), self.source.scores(take(chunk.samples, rows))
-        errors = self.accuracy.squared_errors(got, want).max(1)
-        row = rows[errors.argmax()]
-        layer = unusual[row].argmax()
-        tally = self.accuracy.tally(got, want)
-        return Suspects(tally, errors.max(), chunk.first + row, layers[layer], counts[row, layer])
-
-    def _judge(self, suspects: list[Suspects], samples: int) -> None:
-        tally = sum((found.tally for found in suspects[1:]), suspects[0].tally)
-        if self.accuracy.lower_bound(tally, among=samples) <= self.accuracy.mark:
-            return
-        worst = max(suspects, key=lambda found: found.error)
-        error = tally.error * (tally.samples / samples) ** 0.5
-        raise SaturationError(
-            f"{tally.samples} of {samples} samples lie outside the ranges that the program was "
-            f"compiled for, and put the error at {error:.3g} "
-            f"or more, past the pass mark of {self.accuracy.mark:.3g}. The worst is sample "
-            f'{worst.sample}, with {worst.clipped} values clipped in layer "{worst.layer}". Scale '
-            f"the inputs as the calibration data was, or compile with such samples; "
-            "saturate=True (--saturate) accepts clipped results"
-        )
+        return self._outputs(chunk)[0], find_suspects(self, chunk)
 
 
 def _fill(whole: dict[str, Array], part: Mapping[str, Array], start: int, total: int) -> int:

@@ -15,13 +15,12 @@ from onespike.compiler.loihi.noise import probe_noise
 from onespike.compiler.loihi.planning import Estimate, Planner
 from onespike.compiler.loihi.target import LoihiTarget
 from onespike.compiler.ranges import profile_layers
-from onespike.runtime.accuracy import Accuracy
+from onespike.runtime.accuracy import USELESS, Accuracy
 from onespike.runtime.evidence import ENOUGH
 from onespike.runtime.examiner import Examiner
 from onespike.runtime.program import Program
 from onespike.runtime.progress import Progress
 
-_USELESS = 0.5  # a period's error may pass this only if a tolerance allows it
 _PROBED_PERIOD = 128
 _TRIALS = 8  # programs to build at most, unless none of them passes
 _SAVING = 0.95  # a further trial must promise to cost less than this share of the best so far
@@ -44,7 +43,7 @@ class Search:
         estimate = self._planner.at_period(period)
         program = self._build(estimate)
         accuracy = self._examiner.marked(program.accuracy, _MARGIN)
-        most = _USELESS if tolerance is None else tolerance
+        most = USELESS if tolerance is None else tolerance
         if accuracy.upper_bound > most:
             what = f"at period {period} the error is {_stated(accuracy)}, above {most:g}"
             raise self._refusal(what, estimate, accuracy, "let the compiler choose the period")

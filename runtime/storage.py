@@ -19,6 +19,7 @@ from onespike.runtime.files import PathLike, read_arrays, reading, write_arrays
 from onespike.runtime.program import Program
 from onespike.runtime.serial import flatten, rebuild
 from onespike.runtime.soundness import check_program
+from onespike.runtime.suspects import Usual
 
 FORMAT, VERSION = "onespike program", 1
 
@@ -27,6 +28,7 @@ FORMAT, VERSION = "onespike program", 1
 KINDS: dict[str, type] = {
     "program": Program,
     "accuracy": Accuracy,
+    "usual": Usual,
     "guarantee": Guarantee,
     "source": source.Source,
     "feed": source.Feed,

@@ -111,7 +111,7 @@ def test_ordinary_samples_pass_together_and_one_by_one(narrow):
 
 def test_inputs_on_another_scale_are_refused_unless_saturation_is_accepted(narrow):
     model, program, x = narrow
-    with pytest.raises(SaturationError, match=r'sample \d+.*layer "x".*saturate=True'):
+    with pytest.raises(SaturationError, match=r'(?=.*sample \d)(?=.*layer "x").*saturate=True'):
         program.run(255 * x)
     assert worst_error(program, model, x) < relative_error(
         program.run(255 * x, saturate=True), reference(model, 255 * x)
@@ -122,6 +122,34 @@ def test_inputs_in_range_that_saturate_a_hidden_layer_are_refused(narrow):
     model, program, _ = narrow
     with pytest.raises(SaturationError, match=r'layer "(gemm|relu)'):
         program.run(2.5 * np.sign(uniform(model, 100)))
+
+
+def test_inverted_images_are_refused_though_they_clip_nowhere():
+    net = networks.Builder()
+    weights = net.rng.normal(-0.3, 1, (100, 20))  # bright images all but silence the units
+    model = net.model((100,), net.dense(net.op("Softplus", net.op("MatMul", "x", weights)), 20, 2))
+    images = uniform(model, 900, low=0) * (uniform(model, 900, 1) > 0.7)
+    program = onespike.compile(model, images[:600])
+    assert worst_error(program, model, images[600:]) < 0.06
+    assert program.run(np.zeros((20, 100))).shape == (20, 2)
+    with pytest.raises(
+        SaturationError, match=r"unlike the calibration.*sample 0 has a mean of 0.9"
+    ):
+        program.run(1 - images[600:])
+
+
+def test_a_flag_that_calibration_never_raised_may_still_be():
+    model = mlp((8, 30, 2), "Relu")
+    flags = (uniform(model, 900) > 0).astype(np.float32)
+    flags[:600, 0] = 0
+    assert onespike.compile(model, flags[:600]).circuit.codes["x"].high.tolist() == [1] * 8
+
+
+def test_a_layer_whose_weights_were_all_pruned_gives_its_bias():
+    net = networks.Builder()
+    silent = net.op("Relu", net.op("MatMul", "x", np.zeros((3, 4))))
+    model = net.model((3,), net.op("Gemm", silent, np.ones((4, 2)), [1.0, 2.0]))
+    assert onespike.compile(model, input_range=(0, 1)).run([[0.5] * 3]).tolist() == [[1, 2]]
 
 
 def test_one_wild_sample_among_many_is_named(narrow):

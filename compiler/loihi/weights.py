@@ -39,6 +39,8 @@ class Fit:
     def rounded(self, weights: Array, limit: int) -> Array:
         """Whole weights, each rounding error made up for by the inputs that vary with its own."""
         whole = np.rint(weights).clip(-limit, limit)
+        if not self.blocks:
+            return np.asarray(whole)
         wanted, chosen = (w.reshape(-1, w.shape[-1]) for w in (weights, whole))
         for inputs, feedback in self.blocks:
             errors = np.zeros((len(inputs), wanted.shape[1]))
