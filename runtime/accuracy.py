@@ -128,7 +128,7 @@ class Accuracy:
         most of the error. This is its 95% bound, by Wilson and Hilferty's approximation.
         """
         shape = max(1.0, self.samples / self.variation**2)
-        return self.error / float(1 - 1 / (9 * shape) - 1.65 / (3 * np.sqrt(shape))) ** 1.5
+        return float(self.error / (1 - 1 / (9 * shape) - 1.65 / (3 * np.sqrt(shape))) ** 1.5)
 
     def tally(self, got: Scores, want: Scores) -> Tally:
         errors = self.squared_errors(got, want)

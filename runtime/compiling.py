@@ -71,10 +71,7 @@ def compile(
             graph, examiner, noise or Noise(), bounded=input_range is not None
         )
     search = Search(graph, examiner)
-    if period is None:
-        program = search.within(mark)
-    else:
-        program = search.at_period(int(period), tolerance)
+    program = search.within(mark) if period is None else search.at_period(int(period), tolerance)
     check_fit(program.circuit.graph)
     return program
 

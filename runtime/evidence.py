@@ -19,6 +19,7 @@ from onespike.runtime.samples import Samples, as_samples, count, take
 ENOUGH = 200  # calibration samples; with fewer, error cannot be measured apart from the fit
 
 _MOST = 6000  # samples that are used; the others would change little
+_AMPLE = 400  # unseen samples; fewer may miss the hard ones, so the fitted ones are judged too
 _WORK = 3e10  # multiply-adds, and
 _VALUES = 2e7  # values of one layer, that a pass over the fitted samples may take
 _HEADROOM = 3  # tail lengths beyond the inputs that were seen
@@ -31,6 +32,7 @@ _SOME = 3  # real samples whose spread tells something
 class Evidence:
     """`box` and `fitted` are by input layer; `judged` is laid out as the model's inputs.
 
+    The fit has not seen the rows `unseen` of `judged`.
     The samples are `real` calibration data or, where there is too little, points of the box.
     Those come in kinds, and `kinds` holds the rows of `judged` that each one's spread is taken on.
     """
@@ -38,6 +40,7 @@ class Evidence:
     box: Mapping[str, Interval]
     fitted: Values
     judged: Samples
+    unseen: slice
     kinds: tuple[slice, ...]
     real: bool
 
@@ -71,7 +74,8 @@ def gather(graph: LayerGraph, calibration: Any, input_range: Any) -> Evidence:
     if data and len(rows) >= ENOUGH:
         held = len(rows) // 3
         fitted = layer_values(graph, take(data, slice(held, held + affordable)))
-        return Evidence(box, fitted, take(data, slice(held)), (slice(held),), real=True)
+        judged = take(data, slice(held if held >= _AMPLE else None))
+        return Evidence(box, fitted, judged, slice(held), (slice(None),), real=True)
 
     # Uniform points cover a box of few sides well. In one of many sides they all look alike.
     each, narrow = min(400, affordable), sum(len(port.order) for port in graph.inputs) <= _FEW_SIDES
@@ -85,7 +89,7 @@ def gather(graph: LayerGraph, calibration: Any, input_range: Any) -> Evidence:
     kinds = [slice(mix[0] if narrow else 3 * each)]
     kinds += [slice(3 * each, None)] * (len(rows) >= _SOME)
     fitted = {name: _points(interval, mix, rng) for name, interval in box.items()}
-    return Evidence(box, fitted, judged, tuple(kinds), real=False)
+    return Evidence(box, fitted, judged, slice(None), tuple(kinds), real=False)
 
 
 def _affordable(graph: LayerGraph) -> int:

@@ -37,7 +37,7 @@ class Examiner:
                     "check the calibration data and the input range"
                 )
         self._means = mean_limits(evidence.judged)
-        kinds = [{name: y[rows] for name, y in self.want.items()} for rows in evidence.kinds]
+        kinds = [_rows(self.want, rows) for rows in evidence.kinds]
         self.measure = Accuracy.against(graph.outputs, kinds, tolerance, absolute, evidence.real)
 
     def examine(self, circuit: Circuit) -> Program:
@@ -46,13 +46,22 @@ class Examiner:
         scores, counts = zip(*program.simulate(self.evidence.judged, _read, seed=0), strict=True)
         got = {name: np.concatenate([chunk[name] for chunk in scores]) for name in self.want}
         usual = Usual(program.clipping.usual(np.concatenate(counts)), self._means)
-        return Program(circuit, self.source, self.measure.measured(got, self.want), usual)
+        # Samples that the fit saw can only speak against a program, never for it.
+        measurements = (
+            self.measure.measured(_rows(got, rows), _rows(self.want, rows))
+            for rows in (self.evidence.unseen, slice(None))
+        )
+        return Program(circuit, self.source, max(measurements, key=lambda m: m.upper_bound), usual)
 
     def marked(self, accuracy: Accuracy, margin: float) -> Accuracy:
         """`accuracy` with a pass mark that follows from its own error."""
         mark = max(margin * accuracy.upper_bound, 1e-6)
         spreads = {name: s.clip(self._absolute / mark) for name, s in accuracy.spreads.items()}
         return replace(accuracy, mark=mark, spreads=spreads)
+
+
+def _rows(scores: Scores, rows: slice) -> Scores:
+    return {name: y[rows] for name, y in scores.items()}
 
 
 def _read(program: Program, chunk: Chunk) -> tuple[Scores, Array]:
