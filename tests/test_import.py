@@ -118,6 +118,10 @@ def softplus_by_exp(net, x):
     return net.op("Log", net.op("Add", net.op("Exp", x), 1.0))
 
 
+def flat_by_cancellation(net, x):
+    return net.op("Sub", net.op("Max", x, 0.3), x)
+
+
 def step(net, x):
     return net.op("Cast", net.op("Less", x, 0.3), to=1)
 
@@ -138,6 +142,7 @@ MONOTONE = [
     one("ThresholdedRelu", alpha=0.5),
     leaky_by_where,
     softplus_by_exp,
+    flat_by_cancellation,
     step,
 ]
 TURNING = [

@@ -17,7 +17,9 @@ _HALF_GRID = np.concatenate(
     [np.geomspace(1e-6, 1e-2, 24), np.geomspace(0.011, 1e3, 400), np.geomspace(1.2e3, 1e16, 90)]
 )
 _GRID = np.concatenate([-_HALF_GRID[::-1], [0], _HALF_GRID])[:, None]
+_ENDS = np.concatenate([[-np.inf], _GRID[1:-1, 0], [np.inf]])  # the grid's own ends set no limit
 _NOISE = 1e-12  # a relative change below this is rounding
+_FAR = 1e6  # by here, a tail that decays as the usual ones do has come to rest
 _ZOOMS = 24
 _MOST_TURNS = 8
 _POLE = 1e6  # a turn this many times higher than the grid around it
@@ -105,12 +107,12 @@ def monotone(curve: Curve) -> Monotone:
     if [line.operator for line in curve.lines] == ["Relu"]:
         return Monotone((RELU,), one, zero)
     channels = max(map(len, curve.constants), default=1)
-    blocks = [curve.taken(slice(at, at + _BLOCK)) for at in range(0, channels, _BLOCK)]
-    low, high = np.concatenate([_finite_range(block) for block in blocks], axis=1)
-    if np.isfinite(low).any() or np.isfinite(high).any():
-        curve = curve.after(np.clip, low, high)
-        blocks = [curve.taken(slice(at, at + _BLOCK)) for at in range(0, channels, _BLOCK)]
-    courses = [course for block in blocks for course in _courses(block)]
+    blocks = [slice(start, start + _BLOCK) for start in range(0, channels, _BLOCK)]
+    for trusted in (_finite_range, _quiet_range):
+        low, high = np.concatenate([trusted(curve.taken(block)) for block in blocks], axis=1)
+        if np.isfinite(low).any() or np.isfinite(high).any():
+            curve = curve.after(np.clip, low, high)
+    courses = [course for block in blocks for course in _courses(curve.taken(block))]
     if not any(turns for _, turns in courses):
         mirror = np.array([float(direction) for direction, _ in courses])
         if (mirror < 0).any():
@@ -131,17 +133,31 @@ def _finite_range(curve: Curve) -> Array:
             "its function has a pole, or is undefined for some values",
             "put a Clip before it that keeps its input in range",
         )
-    ends = np.concatenate([[-np.inf], _GRID[1:-1, 0], [np.inf]])
-    return np.stack([ends[first], ends[last]])
+    return np.stack([_ENDS[first], _ENDS[last]])
+
+
+def _quiet_range(curve: Curve) -> Array:
+    """Each channel's ends, beyond which it is flat but for noise, as `max(z, c) - z` is."""
+    y = curve(_GRID)
+    moving, restless = _directions(y) != 0, (y[1:] != y[:-1]) & (abs(_GRID[1:]) > _FAR)
+    first, last = moving.argmax(0), len(moving) - moving[::-1].argmax(0)
+    steps = np.arange(len(moving))[:, None]
+    below, above = (restless & (steps < first)).any(0), (restless & (steps >= last)).any(0)
+    return np.stack([_ENDS[np.where(below, first, 0)], _ENDS[np.where(above, last, -1)]])
+
+
+def _directions(y: Array) -> Array:
+    """The sign of each step along the grid, and 0 for one that rounding explains."""
+    rises = np.diff(y, axis=0)
+    noise = _NOISE * (abs(y[1:]) + abs(y[:-1]) + abs(_GRID[1:]))
+    return np.where(abs(rises) > noise, np.sign(rises), 0)
 
 
 def _courses(curve: Curve) -> list[tuple[int, list[float]]]:
     """For each channel, the direction in which the curve starts and the places where it turns."""
     y = curve(_GRID)
-    noise = _NOISE * (abs(y[1:]) + abs(y[:-1]) + abs(_GRID[1:]))
-    rises = np.diff(y, axis=0)
     directions, brackets = [], []
-    for channel, signs in enumerate(np.where(abs(rises) > noise, np.sign(rises), 0).T):
+    for channel, signs in enumerate(_directions(y).T):
         moving = np.flatnonzero(signs)
         turns = np.flatnonzero(np.diff(signs[moving]))
         if len(turns) > _MOST_TURNS:
