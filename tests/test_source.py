@@ -181,8 +181,11 @@ def test_external_data_is_taken_into_the_source(external):
 
 def test_a_stored_source_that_is_damaged_or_names_another_file(external):
     for content, message in [(b"damaged", "damaged"), (external.read_bytes(), "not loaded")]:
+        source = replace(Source.read(MODEL), model=content)
         with pytest.raises(ModelError, match=message):
-            replace(Source.read(MODEL), model=content).scores({"x": X})
+            source.scores({"x": X})
+        with pytest.raises(ModelError, match=message):
+            import_model(source)
 
 
 def test_external_data_that_is_cut_short_or_was_not_loaded(external):

@@ -140,6 +140,7 @@ def _quiet_range(curve: Curve) -> Array:
     """Each channel's ends, beyond which it is flat but for noise, as `max(z, c) - z` is."""
     y = curve(_GRID)
     moving, restless = _directions(y) != 0, (y[1:] != y[:-1]) & (abs(_GRID[1:]) > _FAR)
+    moving[len(_HALF_GRID)] |= ~moving.any(0)  # a constant is held at zero
     first, last = moving.argmax(0), len(moving) - moving[::-1].argmax(0)
     steps = np.arange(len(moving))[:, None]
     below, above = (restless & (steps < first)).any(0), (restless & (steps >= last)).any(0)

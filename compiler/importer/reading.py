@@ -67,14 +67,19 @@ def _source(whole: ModelProto, folder: Path | None, output: str | None, samples:
     return Source(model.SerializeToString(), feeds, outputs, scored, batch)
 
 
-def scoring_session(source: Source) -> Session:
-    """onnxruntime on the part of a source that gives its scores. The source may be from a file."""
+def model_of(source: Source) -> ModelProto:
+    """A source's model. The source may come from a program's file, which anyone can edit."""
     try:
-        model = _cut(onnx.load_model_from_string(source.model), source.scored)
+        model = onnx.load_model_from_string(source.model)
     except DecodeError:
         raise ModelError("the program's source model is damaged; compile it again") from None
     load_external_data(model, None)  # refuses any, so that no other file is ever read
-    return Session(model)
+    return model
+
+
+def scoring_session(source: Source) -> Session:
+    """onnxruntime on the part of a source that gives its scores."""
+    return Session(_cut(model_of(source), source.scored))
 
 
 def _cut(whole: ModelProto, outputs: Sequence[str]) -> ModelProto:

@@ -19,6 +19,7 @@ from onespike.compiler.importer.nodes import Node, Value
 from onespike.compiler.importer.operators import OPERATORS
 from onespike.compiler.importer.operators.heads import after_head
 from onespike.compiler.importer.protos import reads
+from onespike.compiler.importer.reading import model_of
 from onespike.compiler.importer.refusals import Refused, check_operator
 from onespike.compiler.importer.tensors import Tensor
 from onespike.compiler.layers import Input, LayerGraph
@@ -33,7 +34,7 @@ _EXPORT_AGAIN = "export the model again"
 
 def trace(source: Source, batch: int) -> LayerGraph | list[Refused]:
     """The layers of the model run on `batch` samples, or all that stands in their way."""
-    model = onnx.load_model_from_string(source.model)
+    model = model_of(source)
     layouts: dict[str, Layout | None] = {}
     while True:
         # What is not finite is refused where it is used.
