@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import onespike
+from onespike import cli
 from onespike.compiler.errors import InputError
 from onespike.runtime import files
 from onespike.runtime.deploy import deploy
@@ -50,6 +53,23 @@ def hidden(dense):
     return dense.program.circuit.graph.populations[2].name
 
 
+@pytest.fixture
+def verify(dense, x, tmp_path, monkeypatch, capsys):
+    """`onespike verify --recording`: its exit status, and its output with white space evened."""
+    dense.program.save(tmp_path / "model.spk")
+    np.save(tmp_path / "x.npy", x)
+    monkeypatch.chdir(tmp_path)
+
+    def run(recording):
+        command = ["onespike", "verify", "model.spk", "x.npy", "--recording", str(recording)]
+        monkeypatch.setattr(sys, "argv", command)
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, " ".join("".join(capsys.readouterr()).split())
+
+    return run
+
+
 def edited(path, folder, edit):
     """A copy of the recording after `edit(header, spikes by population)`."""
     header = json.loads(str(np.load(path)["header"]))
@@ -60,13 +80,16 @@ def edited(path, folder, edit):
     return folder / "edited.npz"
 
 
-def test_a_bundle_runs_alone_and_verifies(dense, x, path):
+def test_a_bundle_runs_alone_and_verifies(dense, x, path, verify):
+    status, said = verify(path)
+    assert status == 0
+    assert "Lava's CPU models" in said
     found, graph = compare(dense.program, x, path), dense.program.circuit.graph
     assert (found.mismatches, found.first, found.device) == (0, None, "cpu")
     assert (found.spikes, found.populations) == (SAMPLES * graph.neurons, tuple(graph.columns))
 
 
-def test_a_changed_weight_is_traced_to_its_neuron(dense, x, hidden, tmp_path):
+def test_a_changed_weight_is_traced_to_its_neuron(dense, x, hidden, tmp_path, verify):
     script = deploy(dense.program, x, tmp_path)
     arrays = dict(np.load(tmp_path / "network.npz"))
     weights = next(values for key, values in arrays.items() if key.endswith("matrix"))
@@ -76,6 +99,9 @@ def test_a_changed_weight_is_traced_to_its_neuron(dense, x, hidden, tmp_path):
     first = compare(dense.program, x, tmp_path / "recording.npz").first
     assert (first.population, first.neuron, first.sample) == (hidden, 7, 0)
     assert first.expected == dense.program.trace(x)[hidden][0, 7] != first.observed
+    assert first.kind == ("early" if first.observed < first.expected else "late")
+    status, said = verify(tmp_path / "recording.npz")
+    assert (status, str(first) in said) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +115,7 @@ def test_a_changed_weight_is_traced_to_its_neuron(dense, x, hidden, tmp_path):
         ("late", [12]),  # into the steps of the next sample
     ],
 )
-def test_one_planted_spike(dense, x, path, hidden, tmp_path, kind, moves):
+def test_one_planted_spike(dense, x, path, hidden, tmp_path, verify, kind, moves):
     due = int(dense.program.trace(x)[hidden][3, 4])
 
     def plant(header, spikes):
@@ -99,7 +125,9 @@ def test_one_planted_spike(dense, x, path, hidden, tmp_path, kind, moves):
     found = compare(dense.program, x, edited(path, tmp_path, plant))
     assert found.first == Mismatch(kind, hidden, 4, 3, due, due + moves[-1] if moves else None)
     assert found.mismatches == (2 if moves == [12] else 1)
-    assert f'population "{hidden}", neuron 4, sample 3: {kind} spike' in str(found.first)
+    status, said = verify(tmp_path / "edited.npz")
+    assert status == 1
+    assert f'population "{hidden}", neuron 4, sample 3: {kind} spike' in said
 
 
 @pytest.mark.parametrize("shift", [1, -1, 5, -9, 16, 35])
@@ -114,17 +142,19 @@ def test_a_constant_shift(dense, x, path, hidden, tmp_path, shift, since):
     first = compare(dense.program, x, edited(path, tmp_path, plant)).first
     assert (first.kind, first.population, first.sample) == ("shift", hidden, since)
     assert (first.expected, first.observed) == (times[since].min(), times[since].min() + shift)
-    assert f"constant shift of {shift:+}" in str(first)
 
 
 @pytest.mark.parametrize("shift", [1, -1])
-def test_a_shift_of_the_whole_recording(dense, x, path, tmp_path, shift):
+def test_a_shift_of_the_whole_recording(dense, x, path, tmp_path, verify, shift):
     def plant(header, spikes):
         for rows in spikes.values():
             rows[:, 0] += shift
 
     first = compare(dense.program, x, edited(path, tmp_path, plant)).first
     assert first == Mismatch("shift", "clock", 0, 0, 1, 1 + shift)
+    status, said = verify(tmp_path / "edited.npz")
+    assert status == 1
+    assert f'"clock", neuron 0, sample 0: constant shift of {shift:+}' in said
 
 
 def test_a_gap_in_a_periodic_population_is_no_shift(dense, x, path, tmp_path):
@@ -236,9 +266,17 @@ def inputs_alone(header, spikes):
         (first_population(lambda rows: rows.astype(object)), "pickled objects"),
     ],
 )
-def test_a_recording_that_is_not_sound_is_refused(dense, x, path, tmp_path, edit, message):
-    with pytest.raises(InputError, match=message):
-        compare(dense.program, x, edited(path, tmp_path, edit))
+def test_a_recording_that_is_not_sound_is_refused(path, tmp_path, verify, edit, message):
+    status, said = verify(edited(path, tmp_path, edit))
+    assert status == 2
+    assert re.match(f"error: .*{message}", said)
+
+
+def test_files_of_format_version_1_still_open_and_give_the_same_spikes():
+    folder = Path(__file__).parent / "data" / "version1"
+    program, x = onespike.load(folder / "model.spk"), np.load(folder / "x.npy")
+    found = compare(program, x, folder / "recording.npz")
+    assert (found.mismatches, found.spikes) == (0, 3 * program.stats.neurons)
 
 
 def test_other_files_are_refused(path, tmp_path, monkeypatch):

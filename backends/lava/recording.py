@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -114,7 +114,9 @@ def digest(value: SpikingGraph | Mapping[str, Array]) -> str:
 
 def _pieces(value: Any) -> Iterator[bytes]:
     if is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
+        # Defaults are left out, so that a field added later keeps old recordings valid.
+        held = ((field, getattr(value, field.name)) for field in fields(value))
+        value = {f.name: item for f, item in held if f.default is MISSING or item != f.default}
     if isinstance(value, Mapping):
         value = sorted(value.items())
     if isinstance(value, tuple | list):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,7 +23,6 @@ def run(
     given: Mapping[str, Array],
     *,
     python: str | os.PathLike[str] | None = None,
-    record: Collection[str] | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Recording:
     """Stream all samples through one run, in the interpreter `python`.
@@ -40,7 +39,7 @@ def run(
 
     try:
         with TemporaryDirectory() as folder:
-            for name, contents in emit(graph, given, record).items():
+            for name, contents in emit(graph, given).items():
                 Path(folder, name).write_bytes(contents)
             command = [os.fspath(python or sys.executable), str(Path(folder, "run.py"))]
             watch(command, folder, PATIENCE, advance)
