@@ -18,7 +18,7 @@ from onespike.compiler.maps import Array
 from onespike.runtime.files import reading, writing
 from onespike.runtime.samples import find_column
 
-_SEPARATORS = "\t;, "  # a tie goes to the first, as commas and spaces also stand inside cells
+_SEPARATORS = "\t;,"  # a tie goes to the first, as commas also stand inside cells
 _DECIMAL_COMMA = str.maketrans(",.", ".,")
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
@@ -142,11 +142,9 @@ def _rows(path: Path, file: TextIO) -> Iterator[tuple[int, list[str]]]:
     head = [line.strip(" \n") for line in islice(file, 20) if line.strip()]
     if any("\0" in line for line in head):
         raise InputError(f"{path}: not UTF-8 text (UTF-16, or binary); save it as CSV UTF-8")
-    votes = {separator: sum(separator in line for line in head) for separator in _SEPARATORS}
-    separator = max(votes, key=votes.__getitem__) if 2 * max(votes.values()) > len(head) else ","
     file.seek(0)
     lines = (line.strip(" \n") for line in file)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=_separator(head), skipinitialspace=True, strict=True)
     first_line = width = 0
     for row in reader:
         cells = [cell.strip() for cell in row]
@@ -161,12 +159,20 @@ def _rows(path: Path, file: TextIO) -> Iterator[tuple[int, list[str]]]:
         yield reader.line_num, cells
 
 
+def _separator(lines: Sequence[str]) -> str:
+    """The one in most lines. Spaces separate only numbers, since names and labels hold them too."""
+    votes = {separator: sum(separator in line for line in lines) for separator in _SEPARATORS}
+    votes[" "] = sum(" " in line and all(map(is_number, line.split())) for line in lines)
+    best = max(votes, key=votes.__getitem__)
+    return best if votes[best] and 2 * votes[best] >= len(lines) else ","
+
+
 def _is_header(path: Path, cells: Sequence[str], layout: Layout) -> bool:
     if layout.header is not None or layout.label_column is not None:
         return layout.header is not False
     numbers = [cell for cell in cells if is_number(cell.replace(",", "."))]
     if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))]:
-        return not numbers
+        return not numbers and (len(cells) == 1 or len(set(cells)) > 1)  # not "n/a" throughout
     raise InputError(
         f"{path}: the first line, which counts 0, 1, …, may be a header as pandas writes it or "
         "a sample; say which with --header or --no-header"

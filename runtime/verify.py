@@ -22,6 +22,7 @@ from onespike.runtime.layer_errors import layer_errors, units_of
 from onespike.runtime.program import Chunk, Program
 from onespike.runtime.recording import Comparison, compare
 from onespike.runtime.samples import Samples, as_samples, count, take
+from onespike.runtime.trials import Trials, run_trials
 
 LAVA_SAMPLES = 20
 _EXAMPLES = 200  # samples that are kept, for the plots and the error of each layer
@@ -45,7 +46,7 @@ class Report:
 
     `errors` has each part of the outputs that is judged, and `error` is the worst. `agreement`
     is the share of samples for which the program chooses the source's class, and `accuracy` the
-    share for which it chooses the label.
+    share for which it chooses the label. A program's ε–δ guarantee is put to `trials` as well.
     """
 
     program: Program
@@ -57,6 +58,7 @@ class Report:
     accuracy: float | None
     source_accuracy: float | None
     spikes: Comparison | None
+    trials: Trials | None
     saturation: Mapping[str, float]
     examples: Samples  # evenly spaced among the samples, the first included
     mismatched: Samples | None  # the sample of the first mismatch
@@ -81,7 +83,8 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return self.accurate and not self.spike_mismatches
+        claim_stands = self.trials is None or self.trials.passed
+        return self.accurate and claim_stands and not self.spike_mismatches
 
     def __bool__(self) -> bool:
         """So that `assert verify(...)` can fail."""
@@ -97,7 +100,7 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values for JSON, under keys that later releases keep."""
-        first = self.spikes and self.spikes.first
+        first, trials = self.spikes and self.spikes.first, self.trials
         return {
             "passed": self.passed,
             "accurate": self.accurate,
@@ -114,6 +117,7 @@ class Report:
             "spikes_compared": self.spikes.spikes if self.spikes else 0,
             "device": self.spikes.device if self.spikes else None,
             "first_mismatch": asdict(first) | {"step": first.step} if first else None,
+            "trials": trials and asdict(trials) | {"passed": trials.passed},
             "layers": [layer._asdict() for layer in self.layers],
         }
 
@@ -187,6 +191,7 @@ def verify(
         accuracy=_share(chosen, truth),
         source_accuracy=_share(wanted, truth),
         spikes=spikes,
+        trials=program.guarantee and run_trials(program, samples, seed=seed, executor=executor),
         saturation=dict(zip(program.clipping.layers, shares, strict=True)),
         examples=take(samples, np.linspace(0, total - 1, min(total, _EXAMPLES)).astype(int)),
         mismatched=take(samples, np.array([first.sample])) if first else None,

@@ -25,6 +25,8 @@ def of_report(report: Report) -> Summary:
     if report.accurate and report.error > report.pass_mark:
         error += f"; with these samples it may be as low as {report.lower_bound:.3g}"
     facts = {"Accuracy": f"{_verdict(report.accurate)}: {error}"}
+    if report.trials:
+        facts["Guarantee"] = f"{_verdict(report.trials.passed)}: {report.trials}"
     if spikes := report.spikes:
         found = f"{spikes.mismatches:,} of {spikes.spikes:,} spikes differ"
         facts["Spikes"] = (
@@ -35,7 +37,7 @@ def of_report(report: Report) -> Summary:
             facts["Spikes"] += " (outputs only)"
         if spikes.first:
             facts["First mismatch"] = str(spikes.first)
-    else:
+    elif report.program.target == "loihi":
         facts["Spikes"] = "not compared with Lava or a recording"
     if report.agreement is not None:
         facts["Top-1"] = f"{report.agreement:.2%} as the source chooses"
