@@ -54,7 +54,9 @@ def test_with_its_scales_cut_the_same_test_fails(kind, monkeypatch):
     monkeypatch.setattr("onespike.runtime.ideal.derive", cut)
     program, x = guaranteed(pi_network(), replace(NOISE, kind=kind)), inputs(pi_network())
     assert not run_trials(program, x, trials=10_000).passed
-    assert not onespike.verify(program, x[:500]).passed
+    report = onespike.verify(program, x[:500])
+    assert not report.trials.passed
+    assert not report.passed
 
 
 def test_latency_depends_on_depth_alone():
@@ -73,8 +75,9 @@ def test_latency_depends_on_depth_alone():
 def test_other_networks_keep_the_claim_in_verify(model, tmp_path):
     guaranteed(model, replace(NOISE, kind="mixed"), epsilon=1e-3).save(tmp_path / "claim.spk")
     program = onespike.load(tmp_path / "claim.spk")
-    assert run_trials(program, inputs(model, 100)).worst < 1e-3
-    assert onespike.verify(program, inputs(model, 100)).passed
+    report = onespike.verify(program, inputs(model, 100))
+    assert report.passed
+    assert 0 < report.trials.worst < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,8 +97,29 @@ def test_the_hopfield_network_recalls_and_settles_where_the_graded_one_does(nois
         assert abs(state - flow.y[:, -1]).max() < 1e-3
 
 
-@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
-def test_each_example_draws_its_plot(example, tmp_path, monkeypatch):
+def _one_spike_beats_rates_within_15_ms(example):
+    errors, ends = [], []
+    for window in (0.05, 0.5, 4):
+        y, end = example.temporal(alpha(8), window)
+        errors.append(abs(y - example.want).max())
+        ends.append(end)
+    return max(ends) < 15 and errors[0] < 0.002 < errors[1] < errors[2] < example.errors[0]
+
+
+SHOWN = {
+    "approximation": lambda e: all(abs(v).max() < 0.02 for v in [*e.panels.values()][1:]),
+    "biological": lambda e: _one_spike_beats_rates_within_15_ms(e) and e.errors[-1] < 0.02,
+    "distinctness": lambda e: e.right.all(),
+    "formal_model": lambda e: (e.fired.sum(1) > 1).all(),
+    "guarantee": lambda e: e.errors.max() < 0.01,
+    "hopfield": lambda e: np.array_equal(np.sign(e.states[:, -1]), e.patterns[0]),
+    "inm_neuron": lambda e: len(e.spikes) > 1,
+    "temporal_coding": lambda e: np.allclose(2 - e.times, 1 / (1 + np.exp(-e.z)), atol=0.02),
+}
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+def test_each_example_shows_its_point_and_draws_its_plot(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(example))
-    assert (tmp_path / f"{example.stem}.png").stat().st_size > 5000
+    assert SHOWN[path.stem](SimpleNamespace(**runpy.run_path(str(path))))
+    assert (tmp_path / f"{path.stem}.png").stat().st_size > 5000

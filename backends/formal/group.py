@@ -18,8 +18,8 @@ from onespike.compiler.spiking import Population, Projection, SpikingGraph
 
 Trains = Mapping[str, Array]  # by population, `(samples, neurons, spikes)`, padded with infinity
 
-MOST_SLICES = 1_000_000
-MOST_SPIKES = 100_000_000  # places for one group's spikes, over the samples of a chunk
+_MOST_SLICES = 1_000_000
+_FIRST_PLACES, _MOST_PLACES = 1 << 20, 1 << 27  # for a group's spikes, in all samples of a chunk
 _NO_RECOVERY = Piecewise(np.zeros((1, 2)), np.zeros((1, 2)))
 
 
@@ -62,10 +62,10 @@ class Group:
             if p.source in names
         ]
         self._lag = min(lags, default=math.inf)
-        if self._lag * MOST_SLICES < duration:
+        if self._lag * _MOST_SLICES < duration:
             raise GraphError(
                 f'a recurrent synapse into or beyond "{names[0]}" has the delay {self._lag:g}; for '
-                f"a duration of {duration:g}, give each at least {duration / MOST_SLICES:g}"
+                f"a duration of {duration:g}, give each at least {duration / _MOST_SLICES:g}"
             )
 
     def _wire(self, name: str) -> Wiring:
@@ -106,8 +106,13 @@ class Group:
 
     def run(self, trains: Trains, keys: Array) -> dict[str, Array]:
         """The members' spike trains, from those of their sources."""
-        neurons, room = sum(self._graph[name].size for name in self._names), 1
-        while room * neurons * len(keys) <= MOST_SPIKES:
+        members = [self._graph[name] for name in self._names]
+        neurons = len(keys) * sum(member.size for member in members)
+        expected = max(
+            1 if p.window else 1 + self._duration / neuron_of(p).refractory for p in members
+        )
+        room = max(1, int(min(expected, _FIRST_PLACES / neurons)))
+        while room * neurons <= _MOST_PLACES:
             if (fired := self._attempt(trains, keys, room)) is not None:
                 return fired
             room *= 4
@@ -139,5 +144,5 @@ class Group:
         for name, counts in fired.items():
             place = places[self._starts[name]]
             own = spikes[:, place : place + counts.shape[1] * room].reshape(*counts.shape, room)
-            result[name] = own[:, :, : max(counts.max(), 1)]
+            result[name] = own[:, :, : max(counts.max(), 1)].copy()
         return result

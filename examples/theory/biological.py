@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 from onespike.formal import Network, alpha, double_exponential, piecewise
 
 rng = np.random.default_rng(0)
-inner, outer = rng.normal(0.05, 0.2, (4, 6)), rng.dirichlet(np.ones(6))[:, None]
+inner, outer = rng.normal(0.15, 0.3, (4, 6)), 2 * rng.dirichlet(np.ones(6))[:, None]
 x = rng.random((20, 4))
 want = np.maximum(x @ inner, 0) @ outer
 LAYERS = [("x", "hidden", inner), ("hidden", "y", outer)]
 SYNAPSE, RISE = 1.0, 3.0  # ms: a synapse's delay, and how long after it a neuron fires for a 0
+HELD = piecewise([0, 2000], [1, 1])  # a charge that does not leak
 
 
 def temporal(shape, window):
@@ -44,7 +45,7 @@ def rate(duration, highest=0.1):
     return np.isfinite(net.run({"x": trains}, duration)["y"]).sum(2) / (highest * duration)
 
 
-HELD = piecewise([0, 2000], [1, 1])  # a charge that does not leak
+print(f"the outputs run from {want.min():.2f} to {want.max():.2f}")
 figure = Figure(figsize=(9, 4), layout="constrained")
 left, right = figure.subplots(1, 2, sharey=True)
 windows, durations = np.geomspace(0.05, 4, 8), [15, 50, 150, 500, 1000]
