@@ -33,8 +33,8 @@ SPIKE = 1 << 20  # a tally grows by this plus the phase: it counts spikes, and t
 class Scratch(NamedTuple):
     inbox: Pointer  # `(period, TILE)`; all zeros between tiles
     tallies: Pointer  # `(TILE,)`
-    cursors: Pointer  # `(period,)`
     bundles: Pointer  # for each sample of a block
+    cursors: Pointer  # `(period,)`
 
 
 @jit
@@ -66,8 +66,8 @@ def simulate(
 def _blocks(times: Array, tables: Tables, inbox: Array, lists: Array) -> tuple[int, int]:
     samples, stride = times.shape
     aligned = advanced(pointer(inbox), -np.int64(inbox.ctypes.data) % LINE // inbox.itemsize)
-    cursors = advanced(pointer(lists), TILE)
-    scratch = Scratch(aligned, pointer(lists), cursors, advanced(cursors, tables.schedule.shape[1]))
+    cursors = advanced(pointer(lists), len(lists) - tables.schedule.shape[1])
+    scratch = Scratch(aligned, pointer(lists), advanced(pointer(lists), TILE), cursors)
     done = 0
     while done < samples:
         block = max(1, min((samples - done) // SLOTS * SLOTS, BLOCK))

@@ -14,6 +14,7 @@ from onespike.backends.cpu.vectors import (
     Vector,
     advanced,
     bits_of,
+    in_pairs,
     load,
     lowest_bit,
     pointer,
@@ -129,8 +130,9 @@ def _deliver_bundle(
     slot: int,
     rows: Pointer,
 ) -> Vector:
-    own, total = advanced(members, slot * apart * BUNDLE), scale * 0
-    for member in range(BUNDLE):
-        total = total + load(rows, own[member], STRIP)
+    pairs, total = in_pairs(advanced(members, slot * apart * BUNDLE)), scale * 0
+    for pair in range(BUNDLE // 2):
+        one, other = pairs[pair] >> 32, pairs[pair] & 0xFFFFFFFF
+        total = total + load(rows, one, STRIP) + load(rows, other, STRIP)
     _add(advanced(inbox, slot * STRIP), phases[slot * apart], total * scale)
     return total * scale

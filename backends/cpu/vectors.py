@@ -110,6 +110,13 @@ def advanced(typing: Any, start: Any, count: Any) -> Any:
 
 
 @_instruction
+def in_pairs(typing: Any, start: Any) -> Any:
+    """A pointer to 32-bit integers as one to 64-bit integers, to read two at a time."""
+    pairs, llvm = types.CPointer(types.int64), ir.IntType(64).as_pointer()
+    return pairs(start), lambda _, builder, __, operands: builder.bitcast(operands[0], llvm)
+
+
+@_instruction
 def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
     """`start[index : index + lanes]`, for a constant `lanes`."""
     kind = VectorType(start.dtype.bitwidth, lanes.literal_value)
