@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from onespike.compiler.errors import AccuracyError, InputError
 from onespike.compiler.ideal.model import Noise, check_number
-from onespike.compiler.ideal.responses import as_floats
+from onespike.compiler.ideal.responses import as_floats, evaluated
 from onespike.compiler.ideal.universal import WIDTHS, HiddenLayer, box_points, ever_wider
 from onespike.compiler.maps import Array
 from onespike.runtime.compiling import compile
@@ -105,7 +105,14 @@ def approximate(
 
     rng, least = np.random.default_rng(0), np.inf
     dense = box_points(_MEASURED, len(low), rng)
-    x, spikes_may_err = points(dense), _SPIKES * float(coded_values(dense)[1].min())
+    x, (values, allowed) = points(dense), coded_values(dense)
+    spikes_may_err = _SPIKES * float(allowed.min())
+    rounded = ((start + (end - start) * dense).astype(np.float32) - start) / (end - start)
+    if (abs(coded_values(rounded)[0].astype(np.float32) - values) > _SPIKES / 4 * allowed).any():
+        raise AccuracyError(
+            f"float32 inputs and outputs are too coarse for an epsilon of {epsilon:g}; raise it, "
+            "or move them near zero with a code: Coding(lambda x: x - c, lambda x: x + c)"
+        )
     for layer, miss in ever_wider(coded_values, len(low), rng):
         enough = _FIT if len(layer.bias) < WIDTHS[-1] else 1 - _SPIKES
         if miss <= enough:
@@ -142,7 +149,7 @@ def _box(input_range: tuple[ArrayLike, ArrayLike]) -> tuple[Array, Array]:
 
 
 def _values(f: Callable[[Array], ArrayLike], x: Array) -> Array:
-    y = as_floats("the function's result", f(x.copy()))
+    y = evaluated("the function", f, x)
     if y.ndim not in (1, 2) or len(y) != len(x) or not y.size:
         raise InputError(
             f"for points of {x.shape} the function gave {y.shape}; it must give a row for each "

@@ -117,6 +117,12 @@ def test_ranges_are_generous_and_their_end_is_noticed():
         error_of(program, model, low=-1e5, high=1e5)
 
 
+def test_a_wide_input_range_keeps_small_inputs_accurate():
+    model = networks.mlp(activation="HardSigmoid")
+    program = onespike.compile(model, input_range=(-1e8, 1e8), target="ideal")
+    assert error_of(program, model) < 1e-5
+
+
 def test_a_deep_network_needs_no_data_though_its_bounds_are_vast():
     model = networks.mlp((6, *[40] * 25, 3), "Relu", gain=1.4)
     program = onespike.compile(model, input_range=(-1, 1), target="ideal")

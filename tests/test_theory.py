@@ -51,6 +51,8 @@ def test_several_outputs_a_corner_and_a_falling_code():
         (lambda x: np.where(x > 0, x, np.nan), {}, "not finite at"),
         (np.sin, {"input_code": onespike.Coding(np.log, np.exp)}, "input_code must be finite"),
         (np.sin, {"output_code": onespike.Coding(np.exp, np.exp)}, "must undo it"),
+        (lambda a, b: a * b, {}, "must take one array"),
+        (lambda x: 1e6 + x, {}, "too coarse"),
         (np.sign, {}, "No network follows a jump"),
     ],
 )

@@ -32,7 +32,10 @@ class Curve(NamedTuple):
         """The curve within `absolute + relative·|value|` of the activation, over these sums."""
         curve = cls._fitted(activation, sums, absolute, relative)
         size = float(np.abs(sums).max())
-        if curve.steepest.max() * _TIE * size <= max(absolute, relative * abs(curve.values).max()):
+        instant = np.diff(curve.sums) <= 2 * np.spacing(abs(curve.sums[:, 1:]) + _TIE * size)
+        if not (np.diff(curve.values) > absolute + relative * abs(curve.values[:, 1:]))[
+            instant
+        ].any():
             return curve
         # Sums often lie exactly on a jump, as a dark pixel does on Sign's. Moving the jump half a
         # step of a fine grid keeps rounding from taking them across it.

@@ -13,7 +13,7 @@ import numpy as np
 
 from onespike.compiler.errors import InputError
 from onespike.compiler.ideal.model import Piecewise, check_count, check_number
-from onespike.compiler.ideal.responses import as_floats, piecewise
+from onespike.compiler.ideal.responses import evaluated, piecewise
 from onespike.compiler.maps import Array
 
 Stage = Callable[[Array], Array]
@@ -54,7 +54,7 @@ def response(
     check_count("cycles", cycles)
     signal = np.eye(1, cycles)[0]
     for name, stage in (("axon", axon), ("synapse", synapse), ("membrane", membrane)):
-        signal = as_floats(f"the {name}'s result", stage(signal))
+        signal = evaluated(f"the {name}", stage, signal)
         if signal.shape != (cycles,):
             raise InputError(f"the {name} must give one value for each of the {cycles} cycles")
     return piecewise(np.arange(1, cycles + 2), np.r_[signal, 0])

@@ -46,7 +46,7 @@ def sampled(
     check_number("accuracy", accuracy)
 
     def column(t: Array) -> Array:
-        values = as_floats("the response function's result", function(t))
+        values = evaluated("the response function", function, t)
         if values.shape != t.shape or not np.isfinite(values).all():
             raise InputError("the response function must give one finite value for each time")
         return values[:, None]
@@ -81,6 +81,16 @@ def _faded(tau: float, accuracy: float) -> float:
     check_number("accuracy", accuracy)
     lives = 1 + max(-math.log(accuracy), 1)
     return tau * (lives + math.log(2 * lives))
+
+
+def evaluated(name: str, function: Callable[[Array], ArrayLike], x: Array) -> Array:
+    """The result of a user's function, which is easily written for single numbers by mistake."""
+    try:
+        return np.array(function(x.copy()), np.float64)
+    except (TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"{name} must take one array, here of {x.shape}, and give an array of numbers: {error}"
+        ) from error
 
 
 def as_floats(name: str, given: ArrayLike) -> Array:
