@@ -38,7 +38,7 @@ def read_labels(place: str, samples: int) -> Array:
         return labels
     rows = read_cells(path)
     if key and rows:
-        column = find_column(rows[0], key)
+        column = find_column(rows[0], key, path)
         return np.array([row[column] for row in rows[1:]])
     has_header = rows and len(rows) != samples and not any(map(is_number, rows[0]))
     return np.array(rows[1:] if has_header else rows)

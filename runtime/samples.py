@@ -54,15 +54,15 @@ def with_features(ports: tuple[InputPort, ...], calibration: Any) -> tuple[Input
     return ports
 
 
-def find_column(columns: Sequence[object], name: str) -> int:
+def find_column(columns: Sequence[object], name: str, table: object = "the table") -> int:
     """The place of the column `name`. Failing an exact match, case and outer spaces are ignored."""
-    found = [i for i, column in enumerate(columns) if column == name] or [
+    found = [i for i, column in enumerate(columns) if str(column) == name] or [
         i for i, column in enumerate(columns) if _folded(column) == _folded(name)
     ]
     if len(found) != 1:
         raise InputError(
-            f'the table needs one column named "{name}", and has {len(found)}; '
-            f"its columns are {reprlib.repr(list(columns))}"
+            f'{table} needs one column named "{name}", and has {len(found)} among '
+            f"{reprlib.repr(list(columns))}; check the name, and that no title is above the header"
         )
     return found[0]
 

@@ -150,6 +150,7 @@ def _check_inputs(program: Program) -> None:
     sound = feeds == sorted((port.name, port.shape) for port in circuit.inputs)
     numeric = all(np.dtype(feed.dtype).kind in "biuf" for feed in source.inputs)
     _require(sound and numeric, "the source model's list of inputs")
+    _require(program.usual.means.keys() == dict(feeds).keys(), "what is usual for the inputs")
 
 
 def _check_outputs(program: Program) -> None:

@@ -37,7 +37,7 @@ class Table:
     """As much of a data frame as samples need. A bad cell is an error once its column is used."""
 
     path: Path
-    columns: tuple[str | int, ...]  # names, or without a header, positions
+    columns: tuple[str | int, ...]  # names or, without a header, numbers from 1
     values: Array
     faults: tuple[str, ...]  # for each column, what is wrong with its first bad cell
     labels: Array | None = None
@@ -47,7 +47,7 @@ class Table:
         return self.values.shape
 
     def __getitem__(self, names: Sequence[str]) -> Table:
-        return self._only([find_column(self.columns, name) for name in names])
+        return self._only([find_column(self.columns, name, self.path) for name in names])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if fault := next(filter(None, self.faults), None):
@@ -67,12 +67,14 @@ def read_table(path: Path, layout: Layout) -> Table:
     """The columns other than the label's, a row index and empty ones; the labels as text."""
     with _opened(path) as rows:
         line, first = next(rows, (0, []))
-        columns: list[str | int] = list(range(len(first)))
+        if not first:
+            raise InputError(f"{path}: the file is empty; export the table again")
+        columns: list[str | int] = list(range(1, len(first) + 1))
         if _is_header(path, first, layout):
             columns = [cell.removeprefix("# ") for cell in first]  # as numpy.savetxt marks it
-        elif first:
+        else:
             rows = chain([(line, first)], rows)
-        label = None if layout.label_column is None else find_column(columns, layout.label_column)
+        label = find_column(columns, layout.label_column, path) if layout.label_column else None
         numbers, labels = [], []
         faults, filled = [""] * len(columns), np.zeros(len(columns), bool)
         for line, cells in rows:
@@ -83,7 +85,7 @@ def read_table(path: Path, layout: Layout) -> Table:
             filled |= np.isfinite(numbers[-1])
             for i in np.flatnonzero(~np.isfinite(numbers[-1])):
                 filled[i] |= bool(cells[i])
-                faults[i] = faults[i] or _fault(line, columns[i], cells[i], len(numbers) == 1)
+                faults[i] = faults[i] or _fault(line, columns[i], cells[i], not numbers[1:])
     if not numbers:
         raise InputError(f"{path}: the table has no rows of data")
     table = Table(path, tuple(columns), np.stack(numbers), tuple(faults))
@@ -168,7 +170,7 @@ def _separator(lines: Sequence[str]) -> str:
 
 
 def _is_header(path: Path, cells: Sequence[str], layout: Layout) -> bool:
-    if layout.header is not None or layout.label_column is not None:
+    if layout.header is not None or not (layout.label_column or "1").isdigit():
         return layout.header is not False
     numbers = [cell for cell in cells if is_number(cell.replace(",", "."))]
     if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))]:
@@ -190,18 +192,13 @@ def _numbers(cells: Sequence[str], layout: Layout) -> Array:
 
 
 def _fault(line: int, column: str | int, cell: str, first: bool) -> str:
-    where = f"line {line}, column " + (
-        f'"{column}"' if isinstance(column, str) else f"{column + 1}"
-    )
+    where = f"line {line}, column " + (f'"{column}"' if isinstance(column, str) else str(column))
     if not cell:
         return f"{where} is empty; fill it or drop the row"
     if "," in cell:
         way_on = "remove thousands separators; if 1,5 means 1.5, pass --decimal-comma"
-    elif first:
-        way_on = (
-            "keep one header line at most (--header says that there is one), "
-            "and name a column of labels with --label-column"
-        )
+    elif first and not any(map(str.isdigit, cell)) and not is_number(cell):
+        way_on = "correct it, keep one header line at most, or name labels with --label-column"
     else:
         way_on = "write it as in -1234.5, or drop the row"
     return f"{where}: {cell!r:.40} is not a finite number; {way_on}"

@@ -146,7 +146,7 @@ def test_tables_as_people_save_them(text, options):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("", {}, "no rows of data"),
+        ("", {"label_column": "y"}, "is empty"),
         ("a,b\n", {}, "no rows of data"),
         ("a,b\n1,2\n3,\n", {}, 'line 3, column "b" is empty'),
         ("a,b\n1,2\n3,#DIV/0!\n", {}, "line 3, column \"b\": '#DIV/0!'"),
@@ -174,6 +174,7 @@ def test_a_label_column_is_no_input():
     text = "u,Kind,v\n1,cat,2\n3,dog,4\n"
     assert table(text, label_column="kind") == ([[1, 2], [3, 4]], ["cat", "dog"])
     assert read_labels("t.csv:kind", 2).tolist() == ["cat", "dog"]
+    assert table("1,2,cat\n3,4,dog\n", label_column="3") == ([[1, 2], [3, 4]], ["cat", "dog"])
 
 
 @pytest.mark.parametrize("text", ["big cat\nbig dog\n", "kind\nbig cat\nbig dog\n"])

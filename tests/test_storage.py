@@ -96,6 +96,7 @@ class Edit:
         ("loihi", "output", "layer", "clock"),
         ("loihi", "head", "operator", "__import__"),
         ("loihi", "accuracy", "mark", float("nan")),
+        ("loihi", "usual", "means", {"mapping": {}}),
         ("loihi", "source", "batch", 10**12),
         ("loihi", "population", "neuron", {"os.system": {}}),
         ("loihi", "population", "neuron", {"pulse": {}}),
@@ -141,6 +142,8 @@ def mutate(edit, rng):
         if isinstance(old := node[key], int | float):
             values += [old + 1, old - 1, old * 2, -old, float(old), old * 1000] * 4
         node[key] = json.loads(json.dumps(rng.choice(values)))
+        if rng.random() < 0.15:
+            del node[key]
         return
     key = rng.choice(list(edit.arrays))
     a = edit.arrays[key]
@@ -161,7 +164,7 @@ def fuzz(seed, folder):
         try:
             program = edit.load(folder)
             repr(program)
-            program.run(X, saturate=True)
+            program.run(X.repeat(3, 0))
             repr(onespike.verify(program, X, backend="cpu"))
         except onespike.OnespikeError:
             return False

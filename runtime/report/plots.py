@@ -48,11 +48,8 @@ class Plot(Figure):
 def outputs(report: Report) -> Plot:
     """The outputs decoded from spikes against the source's, and their differences."""
     program = report.program
-    chunks = list(
-        program.simulate(report.examples, lambda p, c: p.scores(c.times), seed=report.seed)
-    )
-    name = next(name for name in chunks[0] if report.worst.startswith(f'"{name}"'))
-    got = np.concatenate([chunk[name] for chunk in chunks]).ravel()
+    name = next(name for name in program.accuracy.spreads if report.worst.startswith(f'"{name}"'))
+    got = program.score(report.examples, report.seed)[name].ravel()
     want = program.source.scores(report.examples)[name].ravel()
     shown = np.random.default_rng(0).permutation(len(got))[:_MOST_POINTS]
     plot, (left, right) = _plot(3.6, columns=2)
