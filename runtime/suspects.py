@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from onespike.compiler.errors import SaturationError
+from onespike.compiler.maps import Array
 from onespike.runtime.accuracy import USELESS, Accuracy, Scores, Tally
 from onespike.runtime.samples import Samples, count, take
 
@@ -20,10 +21,8 @@ if TYPE_CHECKING:
 
 _SOME = 8  # samples; fewer cannot show that a call's data is of another kind
 _LOOKED_AT = 64  # samples of a call, evenly spaced, that stand for its kind
-_WAYS_ON = (
-    "Scale the inputs as the calibration data was, or compile with such samples; "
-    "saturate=True (--saturate) accepts the results as they are"
-)
+_OR_ACCEPT = "saturate=True (--saturate) accepts the results as they are"
+_WAYS_ON = f"Scale the inputs as the calibration's were, or compile with such samples; {_OR_ACCEPT}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,31 +48,49 @@ def _means(samples: Samples) -> Scores:
 
 
 def check_kind(program: Program, samples: Samples, seed: int | None) -> None:
-    """Refuse data of another kind than the calibration's, if the program does it no justice.
+    """Refuse data of a kind that nothing was measured on, if the program does it no justice.
 
-    Such data, inverted images say, need not clip anywhere, yet nothing was fitted or measured for
-    it. It must meet the pass mark outright, and its samples' results must be told apart.
+    Such data need not clip anywhere. Where it is plainly unlike the calibration data, inverted
+    images say, it must meet the pass mark outright, and its samples' results must be told apart.
+    For a program that was compiled from bounds, all real data is new, and is judged as in `verify`.
     """
     if count(samples) < _SOME or program.guarantee:
         return
     rows = np.arange(0, count(samples), -(-count(samples) // _LOOKED_AT))
-    some = take(samples, rows)
-    for name, means in _means(some).items():
+    some, accuracy = take(samples, rows), program.accuracy
+    strange = _strangeness(program, some, rows)
+    if accuracy.real and not strange:
+        return
+    got, want = program.score(some, seed), program.source.scores(some)
+    tally, own = accuracy.tally(got, want), _against_own_spread(got, want)
+    if strange and (tally.error > accuracy.mark or own > max(accuracy.mark, USELESS)):
+        raise SaturationError(
+            f"most samples are unlike the calibration data: {strange}. Their error is "
+            f"{tally.error:.3g}, or {own:.3g} of their own spread, and the pass mark is "
+            f"{accuracy.mark:.3g}. {_WAYS_ON}"
+        )
+    if accuracy.lower_bound(tally) > accuracy.mark:
+        worst = rows[accuracy.squared_errors(got, want).max(1).argmax()]
+        layers = ", ".join(f'"{port.layer}"' for port in program.circuit.inputs)
+        raise SaturationError(
+            f"the error on these samples is {tally.error:.3g}, past the pass mark of "
+            f"{accuracy.mark:.3g}, and worst for sample {worst}. The program was measured only "
+            f"on points spread over the range of layer {layers}, which does not suit them. "
+            f"Compile with the inputs' true range, or with such samples; {_OR_ACCEPT}"
+        )
+
+
+def _strangeness(program: Program, samples: Samples, rows: Array) -> str:
+    """If most samples' means are unusual, the first such in words."""
+    for name, means in _means(samples).items():
         low, high = program.usual.means[name]
         strange = (means < low) | (means > high)
-        if strange.mean() <= 0.5:
-            continue
-        got, want = program.score(some, seed), program.source.scores(some)
-        accuracy = program.accuracy
-        error, own = accuracy.tally(got, want).error, _against_own_spread(got, want)
-        if error > accuracy.mark or own > max(accuracy.mark, USELESS):
-            first = strange.argmax()
-            raise SaturationError(
-                f'most samples are unlike the calibration data: in layer "{name}", sample '
-                f"{rows[first]} has a mean of {means[first]:.3g}, outside {low:.3g} to {high:.3g}. "
-                f"Their error is {error:.3g}, or {own:.3g} of their own spread, and the pass mark "
-                f"is {accuracy.mark:.3g}. {_WAYS_ON}"
+        if strange.mean() > 0.5:
+            return (
+                f'in layer "{name}", sample {rows[strange][0]} has a mean of '
+                f"{means[strange][0]:.3g}, outside {low:.3g} to {high:.3g}"
             )
+    return ""
 
 
 def _against_own_spread(got: Scores, want: Scores) -> float:

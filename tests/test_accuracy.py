@@ -138,6 +138,14 @@ def test_inverted_images_are_refused_though_they_clip_nowhere():
         program.run(1 - images[600:])
 
 
+@pytest.mark.parametrize(("target", "reach"), [("loihi", 1e3), ("ideal", 1e30)])
+def test_a_range_far_too_wide_for_the_data_does_not_pass_in_silence(target, reach):
+    model = mlp((2, 8, 2), "Tanh")
+    program = onespike.compile(model, input_range=(-reach, reach), target=target)
+    with pytest.raises(SaturationError, match="true range"):
+        program.run(uniform(model, 100))
+
+
 def test_a_flag_that_calibration_never_raised_may_still_be():
     model = mlp((8, 30, 2), "Relu")
     flags = (uniform(model, 900) > 0).astype(np.float32)
