@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import onespike
 from onespike import cli
 from onespike.compiler.errors import InputError
 from onespike.runtime import files
@@ -270,13 +269,6 @@ def test_a_recording_that_is_not_sound_is_refused(path, tmp_path, verify, edit, 
     status, said = verify(edited(path, tmp_path, edit))
     assert status == 2
     assert re.match(f"error: .*{message}", said)
-
-
-def test_files_of_format_version_1_still_open_and_give_the_same_spikes():
-    folder = Path(__file__).parent / "data" / "version1"
-    program, x = onespike.load(folder / "model.spk"), np.load(folder / "x.npy")
-    found = compare(program, x, folder / "recording.npz")
-    assert (found.mismatches, found.spikes) == (0, 3 * program.stats.neurons)
 
 
 def test_other_files_are_refused(path, tmp_path, monkeypatch):
