@@ -17,7 +17,7 @@ from onespike.compiler.maps import Array
 
 Timing = dict[str, float]
 
-_SPIKES = 10**8  # in the samples of one timed call
+_SPIKES = 3 * 10**7  # in the samples of one timed call
 _CALIBRATION = 300
 _COMPARED = 256  # samples that the peers run, and on which error is measured
 
@@ -69,7 +69,7 @@ def onespike(folder: Path) -> Timing:
 
 
 def onnxruntime(folder: Path) -> Timing:
-    """The plain network in its fastest batch size, which is freed if the model has fixed it."""
+    """The plain network in its fastest batch size, or singly if the model takes no batches."""
     import onnxruntime
 
     program, _, x = _read(folder)
@@ -83,8 +83,10 @@ def onnxruntime(folder: Path) -> Timing:
             session.run(None, {name: x[start : start + size]})
 
     sizes = [1, 16, 256, 1024] if program.source.takes_batches else [1]
+    seconds, size = min((_best(partial(in_batches, size), 0.7), size) for size in sizes)
     return {
-        "batched": min(_best(partial(in_batches, size), 0.7) for size in sizes) / len(x),
+        "batched": seconds / len(x),
+        "batch": size,
         "single": _single(lambda row: session.run(None, {name: row}), x),
         "error": 0.0,
     }
@@ -108,11 +110,13 @@ snntorch = partial(_peer, "in_snntorch")
 def scaling(folder: Path) -> tuple[float, list[int]]:
     """For a tenth of the samples and for all: the ratio of the times, and the bytes allocated."""
     program, _, x = _read(folder)
-    seconds, peaks = [], []
-    for part in x[: len(x) // 10], x[: len(x) // 10 * 10]:
-        seconds.append(_best(partial(program.run, part), 1.5))
+    x = x[: len(x) // 40 * 40]
+    tenths, peaks = np.split(x, 10), []
+    in_tenths = _best(lambda: [program.run(part) for part in tenths], 1.5)
+    at_once = _best(partial(program.run, x), 1.5)
+    for part in tenths[0], x:
         tracemalloc.start()
         results = program.run(part)
         peaks.append(tracemalloc.get_traced_memory()[1] - results.nbytes)
         tracemalloc.stop()
-    return seconds[1] / seconds[0], peaks
+    return 10 * at_once / in_tenths, peaks

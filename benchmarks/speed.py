@@ -53,7 +53,10 @@ def compare(folder: Path, peers: list[str]) -> None:
         timings[label] = timing
     ours, plain = timings["onespike"], timings["onnxruntime"]
     share = plain["batched"] / ours["batched"]
-    print(f"  throughput: {share:.3f} of onnxruntime's ({1 / share:.1f} times its time)")
+    print(
+        f"  throughput: {share:.3f} of onnxruntime's in batches of {plain['batch']} "
+        f"({1 / share:.1f} times its time)"
+    )
     for peer in peers:
         print(f"  throughput: {timings[peer]['batched'] / ours['batched']:.0f} times {peer}'s")
     gain = ours["batched"] / timings["onespike, 2 threads"]["batched"]
