@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 M = TypeVar("M", bound="LinearMap")
 
-_PATCH_BLOCK = 1 << 20  # elements of patches that a convolution holds at a time
+_PATCH_BLOCK = 1 << 21  # elements of patches that a convolution holds at a time
 
 
 class Shape(NamedTuple):
@@ -201,11 +201,11 @@ class Conv(LinearMap):
             (between == 0) & (reach >= 0) & (position < self.source[axis]), position, -1
         )
 
-    def patches(self, x: Array, absent: float = 0.0) -> Array:
+    def patches(self, x: Array) -> Array:
         """What each tap reads: `(samples, output positions, taps, input channels)`."""
         padded = np.empty((len(x), self.source.positions + 1, self.source.channels), x.dtype)
         padded[:, :-1] = x.reshape(len(x), -1, self.source.channels)
-        padded[:, -1] = absent
+        padded[:, -1] = 0  # for the absent taps
         return padded.take(self.taps(), axis=1)
 
     def apply(self, x: Array) -> Array:
