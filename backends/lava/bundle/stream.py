@@ -26,7 +26,7 @@ Spikes = dict[int, Any]  # one step's spikes, by population
 _PROBE = -1  # stands among the populations' indices for the neurons that time the adapters
 _LONGEST_ECHO = 1024  # steps
 _BUFFER = 4  # steps that a channel holds; Lava's 64 would take 16 times the shared memory
-_SYNAPSES_PER_PROCESS = 300_000  # that cost a step of Lava's CPU models as much as one process
+_SYNAPSES_PER_PROCESS = 500_000  # that slow Lava's CPU models about as much as one process
 _MOST_SYNAPSES = 30_000_000  # in all copies together, to bound memory
 
 
@@ -64,6 +64,8 @@ class Stream:
         entries = {index: ports for index, ports in built.entries.items() if ports}
         if hardware:
             exits[_PROBE] = _probe(next(iter(entries.values())))
+        else:
+            _store_by_source(built.synapses)
         ends = len(entries) + len(exits)
         reserve_descriptors(64 + 16 * (len(built.neurons) + len(built.synapses) + 2 * ends))
         self.sources = {index: self._source(ports) for index, ports in entries.items()}
@@ -182,6 +184,13 @@ class Stream:
                     heard.setdefault(int(neuron), self.step)
             report("progress", 0)
         return heard[1] - heard[0] - 1, heard[0] - 1
+
+
+def _store_by_source(synapses: list[Any]) -> None:
+    """Lava's CPU model then reads the weights of the sources that fired, not all, at each step."""
+    for process in synapses:
+        if type(process) is Sparse:
+            process.weights.init = process.weights.init.tocsc()
 
 
 def _probe(entry: list[Any]) -> Any:
