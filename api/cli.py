@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option, Typer
 import onespike
 from onespike import options
 from onespike.compiler.errors import BackendError, InputError, ModelError, OnespikeError
+from onespike.runtime.progress import Progress
 from onespike.runtime.report.text import printable
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def main() -> None:
         warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
         try:
             app(prog_name="onespike")
-        except OnespikeError as error:
+        except (OnespikeError, OSError) as error:
             _tell("error", error)
         except MemoryError:
             _tell("error", "out of memory; use fewer samples, a smaller model or a larger machine")
@@ -152,19 +153,21 @@ def compile(
 ) -> None:
     """Compile an ONNX model to a program of single spikes."""
     _check_writable(out, model, calibration)
-    program = onespike.compile(
-        model,
-        None if calibration is None else _read(calibration, label_column, header, decimal_comma)[0],
-        input_range=input_range and tuple(map(_range_end, input_range)),
-        target=target,
-        tolerance=tolerance,
-        absolute_tolerance=absolute_tolerance,
-        period=period,
-        output=output,
-        epsilon=epsilon,
-        delta=delta,
-        noise=onespike.Noise(*noise) if noise else None,
-    )
+    x = None if calibration is None else _read(calibration, label_column, header, decimal_comma)[0]
+    with Progress("Compiling"):
+        program = onespike.compile(
+            model,
+            x,
+            input_range=input_range and tuple(map(_range_end, input_range)),
+            target=target,
+            tolerance=tolerance,
+            absolute_tolerance=absolute_tolerance,
+            period=period,
+            output=output,
+            epsilon=epsilon,
+            delta=delta,
+            noise=onespike.Noise(*noise) if noise else None,
+        )
     program.save(out)
     _describe(program, as_json)
 

@@ -16,21 +16,23 @@ _PATIENCE = 0.5  # seconds of work before a bar appears
 class Progress:
     """`with Progress("Simulating", total) as advance: advance(n)`. Bars may nest.
 
-    A `total` of None stands for work of unknown length.
+    A `total` of None stands for work of unknown length, whose bar appears at once.
     """
 
     def __init__(self, description: str, total: float | None = None) -> None:
         self._description, self._total = description, total
         self._done = 0.0
-        self._due = time.monotonic() + _PATIENCE
+        self._due = time.monotonic() + (_PATIENCE if total else 0)
         self._task: rich.progress.TaskID | None = None
 
     def __enter__(self) -> Progress:
+        if self._total is None:
+            self(0)
         return self
 
     def __call__(self, amount: float = 1) -> None:
         self._done += amount
-        if self._task is None and time.monotonic() > self._due and sys.stderr.isatty():
+        if self._task is None and time.monotonic() >= self._due and sys.stderr.isatty():
             self._task = _bars().add_task(self._description, total=self._total)
             _bars().start()
         if self._task is not None:

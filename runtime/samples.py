@@ -131,12 +131,14 @@ def _joined(ports: Sequence[InputPort], items: Iterable[Any], first: int) -> Sam
     for item in items:
         if _is_labelled_batch(ports, item):
             item = item[0]
-        if len(ports) == 1 and not isinstance(item, Mapping):
+        if len(ports) == 1 and not (isinstance(item, Mapping) or hasattr(item, "columns")):
+            may_be_batch = hasattr(item, "shape")  # a nested list is always one sample
             try:
                 item = as_array(item)
             except ValueError:
                 raise InputError(f"sample {first}: its rows differ in length") from None
-            if _fits(ports[0], item.shape) or not (item.ndim and _fits(ports[0], item.shape[1:])):
+            is_batch = may_be_batch and item.ndim and _fits(ports[0], item.shape[1:])
+            if _fits(ports[0], item.shape) or not is_batch:
                 item = item[None]
         parts.append(_gather(ports, item, first))
         first += count(parts[-1])

@@ -191,7 +191,7 @@ def verify(
         accuracy=_share(chosen, truth),
         source_accuracy=_share(wanted, truth),
         spikes=spikes,
-        trials=program.guarantee and run_trials(program, samples, seed=seed, executor=executor),
+        trials=run_trials(program, samples, None, seed, executor) if program.guarantee else None,
         saturation=dict(zip(program.clipping.layers, shares, strict=True)),
         examples=take(samples, np.linspace(0, total - 1, min(total, _EXAMPLES)).astype(int)),
         mismatched=take(samples, np.array([first.sample])) if first else None,

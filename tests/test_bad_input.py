@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import resource
+import socket
 import subprocess
 import sys
 import zipfile
@@ -174,6 +175,15 @@ def test_full_disk(line, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full)
     assert "No space left on device" in refusal(line)
+
+
+def test_a_scheduler_that_does_not_answer(monkeypatch):
+    monkeypatch.setattr("onespike.cli._CONNECT_SECONDS", 0.1)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = "tcp://{}:{}".format(*deaf.getsockname())
+        message = refusal(f"run model.spk x.npy -o y.npy --scheduler {address}")
+    assert f"no Dask scheduler at {address}" in message
 
 
 def test_read_only_folder(monkeypatch):

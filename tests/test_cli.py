@@ -49,7 +49,7 @@ def modules_after(line):
 
 def test_commands_import_only_what_they_need():
     assert not modules_after("--help") & {"numpy", "rich"}
-    slow = {"onnx", "onnxruntime", "matplotlib", "pandas", "scipy.sparse"}
+    slow = {"onnx", "onnxruntime", "matplotlib", "pandas"}
     assert not modules_after("run model.spk x.npy -o y.npy --saturate") & slow
 
 

@@ -66,6 +66,7 @@ def test_forms_of_samples(x):
         ([ROWS[0], ROWS[1], ROWS[2, :5]], r"sample 2 has the shape \(5,\)"),
         ([IMAGES[0, 0], [[1, 2, 3], [4]]], "sample 1: its rows differ"),
         ([ROWS[0], [1, 2, 3, None, 5, 6]], "sample 1 .* 'None'"),
+        (ROWS.reshape(2, 2, 6).tolist(), r"sample 0 has the shape \(2, 6\)"),
         (ROWS + 1j, "not a real number"),
         (np.where(ROWS == 13, np.inf, ROWS), "sample 2 .* inf"),
         (ROWS * 1e300, "finite float32"),
@@ -84,6 +85,8 @@ def test_a_frames_columns_go_by_the_names_they_had_in_calibration(dense, tmp_pat
     onespike.compile(dense.model, calibration, period=16).save(tmp_path / "a.spk")
     program, frame = onespike.load(tmp_path / "a.spk"), pd.DataFrame(dense.x, columns=names)
     assert np.array_equal(program.run(frame[names[::-1]].assign(id="?")), program.run(dense.x))
+    batches = [frame[:9][names[::-1]], frame[9:]]
+    assert np.array_equal(program.run(batches), program.run(dense.x))
     with pytest.raises(onespike.OnespikeError, match='one column named "f"'):
         program.run(frame.rename(columns={"f": "g"}))
 

@@ -52,11 +52,12 @@ def outputs(report: Report) -> Plot:
     got = program.score(report.examples, report.seed)[name].ravel()
     want = program.source.scores(report.examples)[name].ravel()
     shown = np.random.default_rng(0).permutation(len(got))[:_MOST_POINTS]
+    size = 30 if len(shown) < 200 else 8
     plot, (left, right) = _plot(3.6, columns=2)
     left.axline((want[0], want[0]), slope=1, color=_ACCENT, linewidth=0.8)
     right.axhline(0, color=_ACCENT, linewidth=0.8)
     for axes, y, label in (left, got, "spikes"), (right, got - want, "spikes − source"):
-        axes.scatter(want[shown], y[shown], s=9, color=_INK, alpha=0.5, linewidths=0)
+        axes.scatter(want[shown], y[shown], s=size, color=_INK, alpha=0.6, linewidths=0)
         axes.set(xlabel=f"{_label(name)} in the source", ylabel=label)
     return plot
 
@@ -88,6 +89,8 @@ def raster(program: Program, x: Any, sample: int = 0, seed: int = 0) -> Plot:
     """One sample's spikes, with each population's firing window shaded."""
     graph, times = program.circuit.graph, _times(program, x, sample, seed)
     plot, (axes,) = _plot(1.0 + _ROW * max(len(graph.populations), 12))
+    axes.use_sticky_edges = False
+    axes.set_xmargin(0.02)
     margin = 0.5 if program.target == "loihi" else 0
     for row, population in enumerate(graph.populations):
         fired = times[graph.columns[population.name]]
