@@ -32,3 +32,8 @@ def inlined(function: F) -> F:
     It counts no references, and so cannot allocate.
     """
     return cast(F, register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function))
+
+
+def called(function: F) -> F:
+    """As `inlined`, but compiled once for all its callers, and with the registers to itself."""
+    return cast(F, register_jitable(forceinline=False, _nrt=False, error_model="numpy")(function))

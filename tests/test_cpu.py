@@ -68,14 +68,15 @@ def test_compiled_programs(dense, residual):
         np.testing.assert_array_equal(Simulator(graph).run(given), firing_steps(graph, given))
 
 
-def test_a_sample_does_not_depend_on_its_batch():
+@pytest.mark.parametrize("size", [1, 3, 13, 40, 150])
+def test_a_sample_does_not_depend_on_its_batch(size):
     b = Builder(1, 16, Shape(4, 4, 3))
     image = b.units(Shape(4, 4, 10), (b.top, b.conv(b.top, Shape(4, 4, 10), pads=(1, 1)), 0))
-    b.units(flat(150), (image, b.dense(image, 150), -1), (image, b.dense(image, 150), 0))
+    b.units(flat(size), (image, b.dense(image, size), -1), (image, b.dense(image, size), 0))
     simulator, given = Simulator(b.graph()), b.given(75)
     whole = simulator.run(given)
     np.testing.assert_array_equal(whole, firing_steps(b.graph(), given))
-    for count in 0, 1, 2, 4, 33:
+    for count in 0, 1, 2, 4, 20, 33:
         np.testing.assert_array_equal(simulator.run({"x": given["x"][:count]}), whole[:count])
 
 

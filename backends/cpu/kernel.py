@@ -12,21 +12,19 @@ import numpy as np
 
 from onespike.backends.cpu.dynamics import FORGETFUL, RAW, step
 from onespike.backends.cpu.synapses import bundle, deliver, deliver_bundles, deliver_shared
-from onespike.backends.cpu.tables import BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
+from onespike.backends.cpu.tables import BLOCK, BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
     Pointer,
     advanced,
     any_of,
-    bits_of,
     gather,
     load,
     pointer,
     store,
 )
-from onespike.compiler.jit import inlined, jit
+from onespike.compiler.jit import called, inlined, jit
 from onespike.compiler.maps import Array
 
-BLOCK = 32  # samples that pass through a strip while its weights are in the cache
 SPIKE = 1 << 20  # a tally grows by this plus the phase: it counts spikes, and times a single one
 
 
@@ -105,47 +103,75 @@ def _population(
     times: Pointer, stride: int, block: int, tables: Tables, number: int, scratch: Scratch
 ) -> int:
     """Simulate one layer for a block of samples. Returns the first that misfired, or `block`."""
-    layer, alone, faulty = tables.layers[number], block == 1, block
-    matrices = tables.matrices[layer.matrix : layer.matrix + layer.matrices]
+    layer = tables.layers[number]
     for at in range(max(block, SLOTS) * layer.room * (1 + BUNDLE)):
         scratch.bundles[at] = 0
-    for matrix in matrices:
+    for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
         for sample in range(block):
             bundle(advanced(times, sample * stride), sample, layer, matrix, scratch)
+    if block == 1:
+        return 0 if _alone(times, tables, number, scratch) else 1
+    return _together(times, stride, block, tables, number, scratch)
 
+
+@inlined
+def _alone(times: Pointer, tables: Tables, number: int, scratch: Scratch) -> bool:
+    """Tiles of four strips in one sample. Tells whether it misfired."""
+    layer, misfired = tables.layers[number], False
     strips = tables.strips[layer.strip : layer.strip + layer.strips]
-    for first in range(0, layer.strips, SLOTS if alone else 1):
-        last = min(first + SLOTS, layer.strips) - 1 if alone else first
+    for first in range(0, layer.strips, SLOTS):
+        last = min(first + SLOTS, layer.strips) - 1
         held = first, min(first + 1, last), min(first + 2, last), last  # spares repeat the last
-        shared, used = (first, first, first, first), 1 + last - first if alone else SLOTS
-        for sample in range(0, block, SLOTS):
-            steps = advanced(times, sample * stride)
-            if alone:
-                for slot in range(used):
-                    inbox = advanced(scratch.inbox, slot * STRIP)
-                    deliver(inbox, steps, strips[first + slot], tables)
-                for matrix in matrices:
-                    deliver_bundles(scratch, sample, layer, matrix, tables, held, 0)
-            else:
-                deliver_shared(scratch.inbox, steps, stride, strips[first], tables)
-                for matrix in matrices:
-                    deliver_bundles(scratch, sample, layer, matrix, tables, shared, 1)
-            _neurons(scratch, tables, number, held)
-            for slot in range(used):
-                own = sample if alone else sample + slot
-                tallies = advanced(scratch.tallies, slot * STRIP)
-                if _collect(tallies, advanced(times, own * stride), strips[held[slot]], layer):
-                    faulty = min(faulty, own)
+        for slot in range(1 + last - first):
+            deliver(advanced(scratch.inbox, slot * STRIP), times, strips[first + slot], tables)
+        for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
+            deliver_bundles(scratch, 0, layer, matrix, tables, held, 0)
+        _neurons(scratch, tables, number, held)
+        for slot in range(1 + last - first):
+            tallies = advanced(scratch.tallies, slot * STRIP)
+            misfired |= _collect(tallies, times, strips[first + slot], layer)
+    return misfired
+
+
+@inlined
+def _together(
+    times: Pointer, stride: int, block: int, tables: Tables, number: int, scratch: Scratch
+) -> int:
+    """Tiles of one strip in four samples, or in more where a narrow last strip leaves room."""
+    layer, faulty = tables.layers[number], block
+    for index in range(layer.strips):
+        strip = tables.strips[layer.strip + index]
+        room = SLOTS * (layer.packs if index == layer.strips - 1 else 1)
+        for first in range(0, block, room):
+            samples = min(room, block - first)
+            deliver_shared(scratch.inbox, advanced(times, first * stride), stride, strip, tables)
+            for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
+                for pack in range(samples // SLOTS):
+                    held = index + pack, index + pack, index + pack, index + pack
+                    deliver_bundles(scratch, first + pack * SLOTS, layer, matrix, tables, held, 1)
+            _neurons(scratch, tables, number, (index, index, index, index))
+            for sample in range(samples):
+                lane = sample % SLOTS * STRIP + sample // SLOTS * strip.neurons
+                steps = advanced(times, (first + sample) * stride)
+                if _collect(advanced(scratch.tallies, lane), steps, strip, layer):
+                    faulty = min(faulty, first + sample)
     return faulty
 
 
 @inlined
 def _neurons(scratch: Scratch, tables: Tables, number: int, strips: Slots) -> None:
-    """The same neuron in every branch: constants let the compiler drop what a kind does not use."""
-    layer = tables.layers[number]
+    layer, schedule = tables.layers[number], tables.schedule[number]
     drives, size = advanced(pointer(tables.drives), layer.drive * STRIP), layer.drives * STRIP
     at = strips[0] * size, strips[1] * size, strips[2] * size, strips[3] * size
-    tile = scratch, drives, at, tables.schedule[number], layer
+    _frame_by_kind(scratch, drives, at, pointer(schedule), len(schedule), layer)
+
+
+@called
+def _frame_by_kind(
+    scratch: Scratch, drives: Pointer, at: Slots, schedule: Pointer, period: int, layer: Any
+) -> None:
+    """The same neuron in every branch: constants let the compiler drop what a kind does not use."""
+    tile = scratch, drives, at, schedule, period, layer
     if layer.du == FORGETFUL and layer.dv == 0:
         _frame(*tile, FORGETFUL, 0, True)
     elif layer.du == FORGETFUL and layer.gentle:
@@ -163,7 +189,8 @@ def _frame(
     scratch: Scratch,
     drives: Pointer,
     at: Slots,
-    schedule: Array,
+    schedule: Pointer,
+    period: int,
     layer: Any,
     du: int,
     dv: int,
@@ -179,7 +206,7 @@ def _frame(
         current = (zero + load(inbox, phase * TILE, TILE)) * RAW
         store(inbox, phase * TILE, zero)
         u, v = step(u, v, zero > 0, current, bias, du, dv, gentle, True)
-    now, period, rises = layer.silent, len(schedule), layer.rises
+    now, rises = layer.silent, layer.rises
     while now < rises or (now < period and any_of((v if du == FORGETFUL else u | v) < 0)):
         current = (zero + load(inbox, now * TILE, TILE)) * RAW
         store(inbox, now * TILE, zero)
@@ -190,7 +217,8 @@ def _frame(
     for phase in range(now, period):
         clock = gather(advanced(drives, schedule[phase] * STRIP), at, STRIP) - bias
         tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
-        u, v = step(u, v, v > threshold, clock, bias, du, dv, gentle, False)
+        # Asked anew, as AVX-512 has too few registers to keep the outcome for a whole tile.
+        u, v = step(u, v, v >= threshold + 1, clock, bias, du, dv, gentle, False)
     store(scratch.tallies, 0, np.where(v > threshold, tally + (SPIKE + period - 1), tally))
 
 
@@ -200,13 +228,15 @@ def _collect(tallies: Pointer, times: Pointer, strip: Any, layer: Any) -> bool:
 
     Such a neuron gets a step inside the window, lest its spike be delivered outside the inbox.
     """
-    steps = load(tallies, 0, STRIP) + (layer.start - SPIKE)
-    wrong = (steps < layer.first) | (steps > layer.last)
-    steps = np.where(wrong, layer.first, steps)
+    start, first, last = layer.start - SPIKE, layer.first, layer.last
     if strip.neurons == STRIP:
-        store(times, strip.column, steps)
-    else:
-        store(tallies, 0, steps)
-        for lane in range(strip.neurons):
-            times[strip.column + lane] = tallies[lane]
-    return bool(bits_of(wrong) & ((1 << strip.neurons) - 1))
+        steps = load(tallies, 0, STRIP) + start
+        wrong = (steps < first) | (steps > last)
+        store(times, strip.column, np.where(wrong, first, steps))
+        return bool(any_of(wrong))
+    misfired = False
+    for lane in range(strip.neurons):
+        inside = min(max(tallies[lane] + start, first), last)
+        misfired |= inside != tallies[lane] + start
+        times[strip.column + lane] = inside
+    return misfired

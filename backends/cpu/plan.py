@@ -11,8 +11,10 @@ from onespike.backends.cpu.dynamics import ONE, RAW
 from onespike.backends.cpu.formats import window
 from onespike.backends.cpu.frames import Feed, Frame
 from onespike.backends.cpu.tables import (
+    BLOCK,
     BUNDLE,
     LINE,
+    SLOTS,
     STRIP,
     Layer,
     Matrix,
@@ -71,6 +73,13 @@ def _columns(*columns: Array | int) -> Array:
     return np.column_stack(np.broadcast_arrays(*columns))
 
 
+def _packed(values: Array, edges: Array, packs: int) -> Array:
+    """The values by strip, and the last strip's again in each further place that it can take."""
+    strips, width = by_strip(values, edges), edges[-1] - edges[-2]
+    moved = (np.roll(strips[-1:], pack * width, axis=2) for pack in range(1, packs))
+    return np.concatenate([strips, *moved])
+
+
 class _Planner:
     def __init__(self) -> None:
         self.strips = _Pile(len(Strip._fields), np.int64)
@@ -86,7 +95,9 @@ class _Planner:
         convolved = any(isinstance(feed.synapses, Conv) for feed in others)
         edges = cut(frame.population.shape if convolved else Shape(1, 1, layer.neurons))
         strips = _columns(layer.column + edges[:-1], np.diff(edges), *self._wire(others, edges))
-        drives = np.vstack([frame.bias, frame.bias + RAW * frame.drive])
+        packs = 1 if others else min(STRIP // (edges[-1] - edges[-2]), BLOCK // SLOTS)
+        drives = _packed(np.vstack([frame.bias, frame.bias + RAW * frame.drive]), edges, packs)
+        drives[len(strips) - 1] = drives[len(strips) - 1 :].sum(0)
         layer = layer._replace(
             last=min(layer.last, frame.start + frame.period - 1),
             start=frame.start,
@@ -99,8 +110,9 @@ class _Planner:
             gentle=frame.lif.dv * frame.widest + ONE < 2**31,
             strip=self.strips.add(strips),
             strips=len(strips),
-            drive=self.drives.add(by_strip(drives, edges)),
-            drives=len(drives),
+            packs=packs,
+            drive=self.drives.add(drives[: len(strips)]),
+            drives=drives.shape[1],
         )
         return self._with_dense(layer, dense, edges) if dense else layer
 
@@ -117,8 +129,8 @@ class _Planner:
                     shift=feed.shift,
                     earliest=feed.phases.start,
                     scale=feed.scale,
-                    narrow=self.narrow.add(by_strip(narrow, edges)),
-                    total=self.rows.add(by_strip(weights.sum(0, keepdims=True), edges)),
+                    narrow=self.narrow.add(_packed(narrow, edges, layer.packs)),
+                    total=self.rows.add(_packed(weights.sum(0)[None], edges, layer.packs)),
                     lists=taken,
                     room=room,
                 )

@@ -15,6 +15,7 @@ from onespike.compiler.maps import Array
 STRIP = 32  # neurons at most
 SLOTS = 4  # strips in a tile: enough independent vectors to hide the latency of a step
 TILE = SLOTS * STRIP
+BLOCK = 32  # samples that pass through a strip while its weights are in the cache
 BUNDLE = 4  # spikes of one phase whose rows are summed in registers
 LINE = 64  # bytes; a vector that straddles two cache lines costs double
 
@@ -38,6 +39,7 @@ class Layer(NamedTuple):
     gentle: int = 0  # whether `v * dv` fits 32 bits
     strip: int = 0  # its first
     strips: int = 0
+    packs: int = 1  # samples that can share a slot for its last strip, side by side
     drive: int = 0  # the first strip's first row of drives, which is the bias alone
     drives: int = 0  # rows for each strip
     matrix: int = 0  # its first
@@ -62,7 +64,10 @@ class Run(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """A dense projection. Each strip has a row of zeros in `narrow`, then one for each source."""
+    """A dense projection. Each strip has a row of zeros in `narrow`, then one for each source.
+
+    The last strip stands once for each of its layer's `packs`, in the lanes that it then takes.
+    """
 
     column: int
     sources: int

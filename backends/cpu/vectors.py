@@ -71,6 +71,7 @@ _define(operator.rshift, ir.IRBuilder.ashr)
 _define(operator.or_, ir.IRBuilder.or_)
 _define(operator.and_, ir.IRBuilder.and_)
 _define(operator.lt, lambda builder, a, b: builder.icmp_signed("<", a, b), compares=True)
+_define(operator.ge, lambda builder, a, b: builder.icmp_signed(">=", a, b), compares=True)
 _define(operator.gt, lambda builder, a, b: builder.icmp_signed(">", a, b), compares=True)
 
 type_callable(np.where)(lambda context: lambda mask, chosen, other: _widest(chosen, other))
