@@ -99,6 +99,7 @@ def inspect(
         _describe(onespike.load(model), as_json)
         return
     from onespike.compiler.importer import inspect_model
+    from onespike.compiler.importer.refusals import listed
     from onespike.compiler.source import Source
 
     source = Source.read(model, output)
@@ -107,9 +108,7 @@ def inspect(
     if as_json or not inspection.refused:
         print(json.dumps(found, indent=2) if as_json else summary.of_model(found))
     if inspection.refused:
-        raise ModelError(
-            "\n  ".join([f"{model} cannot be compiled:", *map(str, inspection.refused)])
-        )
+        raise ModelError(listed(inspection.refused))
 
 
 @app.command(
