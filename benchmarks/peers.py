@@ -4,6 +4,7 @@ Each takes the inputs' firing steps, and returns the seconds for a sample and th
 the population `output`. Neither checks for misfires, and neither is timed on its set-up.
 """
 
+import os
 import tempfile
 import time
 
@@ -36,6 +37,7 @@ def in_brian2(graph: SpikingGraph, given: Given, output: str) -> tuple[float, Ar
 
     b2.set_device("cpp_standalone", build_on_run=False)
     b2.prefs.core.default_float_dtype = np.float32
+    b2.prefs.devices.cpp_standalone.extra_make_args_unix = [f"-j{os.cpu_count()}"]  # not unlimited
     b2.BrianLogger.log_level_error()
     dt = b2.defaultclock.dt
     period, samples = int(graph.period), len(next(iter(given.values())))
