@@ -26,7 +26,7 @@ def dense() -> ModelProto:
 
 
 def conv() -> ModelProto:
-    """The MNIST network of the ONNX model zoo: two 5×5 convolutions with max pools, 10 outputs."""
+    """The MNIST network of onnxruntime's examples: two 5×5 convolutions with max pools."""
     net, x = Builder(), "x"
     for inputs, outputs, pool in (1, 8, [2, 2]), (8, 16, [3, 3]):
         x = net.op("Relu", net.conv(x, inputs, outputs, 5, pads=[2] * 4))
