@@ -13,37 +13,37 @@ if TYPE_CHECKING:
     from onespike import plots as plots
     from onespike.compiler.errors import OnespikeError as OnespikeError
     from onespike.compiler.ideal.model import Noise as Noise
-    from onespike.runtime.approximate import Coding as Coding
-    from onespike.runtime.approximate import approximate as approximate
     from onespike.runtime.deploy import deploy as deploy
     from onespike.runtime.embedding import decode_spikes as decode_spikes
     from onespike.runtime.embedding import encode_spikes as encode_spikes
     from onespike.runtime.embedding import lava_process as lava_process
-    from onespike.runtime.trials import run_trials as run_trials
-    from onespike.runtime.verify import Report as Report
-    from onespike.runtime.verify import verify as verify
+    from onespike.runtime.theory.approximate import Coding as Coding
+    from onespike.runtime.theory.approximate import approximate as approximate
+    from onespike.runtime.verification.trials import run_trials as run_trials
+    from onespike.runtime.verification.verify import Report as Report
+    from onespike.runtime.verification.verify import verify as verify
 
     __version__: str
     from onespike.runtime.compiling import compile as compile
+    from onespike.runtime.formats.storage import load as load
     from onespike.runtime.program import Program as Program
-    from onespike.runtime.storage import load as load
 else:
     # Each name is imported at first use, so that the command line starts at once.
     _HOMES = {
-        "Coding": "runtime.approximate",
+        "Coding": "runtime.theory.approximate",
         "Noise": "compiler.ideal.model",
         "OnespikeError": "compiler.errors",
         "Program": "runtime.program",
-        "Report": "runtime.verify",
-        "approximate": "runtime.approximate",
+        "Report": "runtime.verification.verify",
+        "approximate": "runtime.theory.approximate",
         "compile": "runtime.compiling",
         "decode_spikes": "runtime.embedding",
         "deploy": "runtime.deploy",
         "encode_spikes": "runtime.embedding",
         "lava_process": "runtime.embedding",
-        "load": "runtime.storage",
-        "run_trials": "runtime.trials",
-        "verify": "runtime.verify",
+        "load": "runtime.formats.storage",
+        "run_trials": "runtime.verification.trials",
+        "verify": "runtime.verification.verify",
     }
     __all__ = list(_HOMES)
 

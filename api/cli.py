@@ -12,9 +12,8 @@ from typer import Argument, Exit, Option, Typer
 
 import onespike
 from onespike import options
-from onespike.compiler.errors import BackendError, InputError, ModelError, OnespikeError
+from onespike.compiler.errors import BackendError, InputError, ModelError, OnespikeError, printable
 from onespike.runtime.progress import Progress
-from onespike.runtime.report.text import printable
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -191,7 +190,7 @@ def run(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Run samples through a program, and write its outputs."""
-    from onespike.runtime.data import check_destination, write_outputs
+    from onespike.runtime.formats.data import check_destination, write_outputs
 
     _check_writable(out, spk, inputs)
     program = onespike.load(spk)
@@ -260,7 +259,7 @@ def verify(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Check a program's accuracy, and its spikes against Lava's."""
-    from onespike.runtime.data import read_labels
+    from onespike.runtime.formats.data import read_labels
     from onespike.runtime.samples import as_samples, count
 
     _check_writable(report_file, spk, inputs, labels, recording)
@@ -283,15 +282,15 @@ def verify(
 
 
 def _read(place: str, *layout: Any) -> tuple[Any, Any]:
-    from onespike.runtime.data import read_samples
-    from onespike.runtime.tables import Layout
+    from onespike.runtime.formats.data import read_samples
+    from onespike.runtime.formats.tables import Layout
 
     return read_samples(place, Layout(*layout))
 
 
 def _check_writable(path: Path | None, *sources: Path | str | None) -> None:
-    from onespike.runtime.data import split_key
-    from onespike.runtime.files import check_writable
+    from onespike.runtime.formats.data import split_key
+    from onespike.runtime.formats.files import check_writable
 
     if path:
         check_writable(path, [split_key(str(source))[0] for source in sources if source])

@@ -10,9 +10,9 @@ spikes = net.run({"a": [[0.0, 0.5]]}, duration=20.0)["v"]
 from onespike.compiler.ideal import inm
 from onespike.compiler.ideal.model import Noise
 from onespike.compiler.ideal.responses import alpha, double_exponential, linear, piecewise, sampled
-from onespike.runtime.distinctness import ElementDistinctness
-from onespike.runtime.hopfield import Hopfield
-from onespike.runtime.network import Network
+from onespike.runtime.theory.distinctness import ElementDistinctness
+from onespike.runtime.theory.hopfield import Hopfield
+from onespike.runtime.theory.network import Network
 
 __all__ = [
     "ElementDistinctness",

@@ -15,7 +15,7 @@ from benchmarks import shapes
 from onespike.compiler.maps import Array
 from onespike.runtime.deploy import deploy
 from onespike.runtime.program import Program
-from onespike.runtime.recording import compare
+from onespike.runtime.verification.recording import compare
 
 SAMPLES = 200
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from onespike.backends.cpu.clock import run_clock
 from onespike.backends.cpu.frames import Frame
-from onespike.compiler.loihi.chip import CLOCK, LOIHI
+from onespike.compiler.loihi.chip import LOIHI
 from onespike.compiler.maps import Array, Conv, Dense, LinearMap
-from onespike.compiler.spiking import SpikingGraph
+from onespike.compiler.spiking import CLOCK, SpikingGraph
 
 Given = dict[str, Array]
 

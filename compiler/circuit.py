@@ -45,3 +45,7 @@ class Circuit:
     codes: Mapping[str, Code]
     inputs: tuple[InputPort, ...]
     outputs: tuple[OutputPort, ...]
+
+    def units(self, layer: str) -> int:
+        """The number of a layer's units, each of which may be several neurons."""
+        return self.graph[layer].shape.positions * len(self.codes[layer].low)

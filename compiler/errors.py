@@ -31,3 +31,8 @@ class BackendError(OnespikeError):
 
 class GraphError(OnespikeError):
     """A graph is not well formed."""
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name cannot steer a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

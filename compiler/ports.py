@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from onespike.compiler.maps import Array
+from onespike.compiler.spiking import CLOCK
 
 
 def _softmax(x: Array) -> Array:
@@ -70,7 +71,7 @@ class Head:
 
 def input_layer(name: str) -> str:
     """The name of an input's layer: the input's own, unless that is the clock's."""
-    return "clock input" if name == "clock" else name
+    return "clock input" if name == CLOCK else name
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from onespike.compiler.errors import GraphError
 from onespike.compiler.maps import Conv, LinearMap, Shape
 
+CLOCK = "clock"  # the population that keeps time in a compiled graph; no layer has this name
+
 
 class Window(NamedTuple):
     """The first and the last time at which a neuron may fire, on its sample's own clock."""

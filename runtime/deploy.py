@@ -8,7 +8,7 @@ from typing import Any
 
 from onespike.backends.lava.emit import FORMAT, MANIFEST, check_target, emit
 from onespike.compiler.errors import InputError
-from onespike.runtime.files import MAX_UNPACKED, PathLike, writing
+from onespike.runtime.formats.files import MAX_UNPACKED, PathLike, writing
 from onespike.runtime.program import Program
 from onespike.runtime.samples import as_samples, count
 

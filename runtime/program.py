@@ -19,7 +19,7 @@ from onespike.compiler.maps import Array
 from onespike.compiler.source import Source
 from onespike.runtime.accuracy import Accuracy, Scores
 from onespike.runtime.batches import Advance, in_batches
-from onespike.runtime.files import PathLike
+from onespike.runtime.formats.files import PathLike
 from onespike.runtime.progress import Progress
 from onespike.runtime.samples import Samples, as_samples, count, take
 from onespike.runtime.spread import chunks, spread
@@ -111,7 +111,7 @@ class Program:
 
     def save(self, path: PathLike) -> None:
         """Write the program, with its source model, to a `.spk` file."""
-        from onespike.runtime.storage import save
+        from onespike.runtime.formats.storage import save
 
         save(self, path)
 

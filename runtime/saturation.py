@@ -30,7 +30,7 @@ class Clipping:
             elif code.open_ends.any():
                 population, columns = circuit.graph[name], circuit.graph.columns[name]
                 spans.append((place, columns.start, population.size))
-                limits.append(code.unclipped(population.shape.positions * len(code.low)))
+                limits.append(code.unclipped(circuit.units(name)))
         self._neurons = (np.array(spans), np.hstack(limits)) if spans else None
 
     def count(self, inputs: Values, times: Array) -> Array:

@@ -7,9 +7,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from onespike.compiler.loihi.chip import CLOCK, Lif, Pulse
+from onespike.compiler.loihi.chip import Lif, Pulse
 from onespike.compiler.maps import Conv, Dense, Shape, Sparse
-from onespike.compiler.spiking import Given, Population, Projection, SpikingGraph, Window
+from onespike.compiler.spiking import CLOCK, Given, Population, Projection, SpikingGraph, Window
 
 
 def stream(graph, given):

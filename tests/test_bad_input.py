@@ -17,7 +17,7 @@ import pytest
 from commands import command, enter, refusal
 from onnx import numpy_helper
 
-from onespike.runtime import files
+from onespike.runtime.formats import files
 
 COMPILE = "compile bad.onnx --input-range -1 1 -o model.spk"
 KEPT = Path(__file__).parent / "version1"

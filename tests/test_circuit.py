@@ -9,10 +9,9 @@ import pytest
 import onespike
 from onespike.backends.cpu import Simulator
 from onespike.compiler.errors import MisfireError
-from onespike.compiler.loihi.chip import CLOCK
 from onespike.compiler.loihi.code import Grid, GridCode
 from onespike.compiler.loihi.neuron import Curve, Reach, is_safe
-from onespike.compiler.spiking import Given, SpikingGraph, Window
+from onespike.compiler.spiking import CLOCK, Given, SpikingGraph, Window
 
 ACTIVATIONS = ["Sigmoid", "Tanh", "Relu", "HardSigmoid", "LeakyRelu", "Softsign", "Elu", "Sign"]
 

@@ -11,9 +11,9 @@ import scipy.sparse
 
 import onespike
 from onespike.compiler.ports import InputPort
-from onespike.runtime.data import read_labels, read_samples, write_outputs
+from onespike.runtime.formats.data import read_labels, read_samples, write_outputs
+from onespike.runtime.formats.tables import Layout
 from onespike.runtime.samples import as_samples, take
-from onespike.runtime.tables import Layout
 
 IMAGE = [InputPort("x", (1, 2, 3), np.arange(6))]
 IMAGES = np.arange(24.0).reshape(4, 1, 2, 3)

@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 import onespike
 from onespike.compiler.errors import AccuracyError, InputError
 from onespike.compiler.ideal.guarantee import derive
-from onespike.runtime.trials import Trials, run_trials
+from onespike.runtime.verification.trials import Trials, run_trials
 
 NOISE = onespike.Noise(potential=0.1, threshold=0.1, temperature=0.01)
 
@@ -51,7 +51,7 @@ def test_with_its_scales_cut_the_same_test_fails(kind, monkeypatch):
     def cut(*arguments):
         return {name: d._replace(gain=d.gain / 100) for name, d in derive(*arguments).items()}
 
-    monkeypatch.setattr("onespike.runtime.ideal.derive", cut)
+    monkeypatch.setattr("onespike.runtime.compiling.ideal.derive", cut)
     program, x = guaranteed(pi_network(), replace(NOISE, kind=kind)), inputs(pi_network())
     assert not run_trials(program, x, trials=10_000).passed
     report = onespike.verify(program, x[:500])

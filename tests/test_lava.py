@@ -16,7 +16,7 @@ from onespike.backends.lava import emit
 from onespike.compiler.errors import BackendError, InputError, MisfireError
 from onespike.compiler.maps import Dense, Shape
 from onespike.runtime.embedding import decode_spikes, encode_spikes
-from onespike.runtime.recording import compare
+from onespike.runtime.verification.recording import compare
 
 
 def flat(size):

@@ -16,9 +16,9 @@ import pytest
 
 from onespike import cli
 from onespike.compiler.errors import InputError
-from onespike.runtime import files
 from onespike.runtime.deploy import deploy
-from onespike.runtime.recording import Mismatch, compare, read_recording
+from onespike.runtime.formats import files
+from onespike.runtime.verification.recording import Mismatch, compare, read_recording
 
 SAMPLES = 5
 

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import onespike
-from onespike.runtime.files import read_arrays, write_arrays, writing
+from onespike.runtime.formats.files import read_arrays, write_arrays, writing
 
 KEPT = Path(__file__).parent / "version1"
 X = np.load(KEPT / "x.npy")

@@ -7,9 +7,8 @@ import numpy as np
 from onespike.backends.cpu.dynamics import RAW, State, step
 from onespike.backends.cpu.formats import checked_lif, raw_bias, scaled
 from onespike.compiler.errors import GraphError, MisfireError
-from onespike.compiler.loihi.chip import CLOCK
 from onespike.compiler.maps import Array
-from onespike.compiler.spiking import SpikingGraph
+from onespike.compiler.spiking import CLOCK, SpikingGraph
 
 
 def run_clock(graph: SpikingGraph) -> Array:

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onespike.compiler.jit import inlined
-from onespike.compiler.loihi.chip import LOIHI
+from onespike.compiler.loihi.chip import FORGETFUL, LOIHI
 from onespike.compiler.maps import Array
 
 RAW = LOIHI.raw
 ONE = LOIHI.decay_one
 SHIFT = ONE.bit_length() - 1
-FORGETFUL = ONE - 1  # the `du` with which a current lasts one step
 
 
 @inlined

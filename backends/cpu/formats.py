@@ -6,11 +6,9 @@ import numpy as np
 
 from onespike.backends.cpu.dynamics import ONE
 from onespike.compiler.errors import GraphError
-from onespike.compiler.loihi.chip import LOIHI, Lif, Pulse
+from onespike.compiler.loihi.chip import LAST_STEP, LOIHI, Lif, Pulse
 from onespike.compiler.maps import Array, LinearMap
 from onespike.compiler.spiking import Population, Projection
-
-LAST_STEP = 2**15 - 1  # firing steps are `int16`
 
 
 def window(population: Population) -> tuple[int, int]:

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.backends.cpu.dynamics import FORGETFUL, ONE, RAW, State, step
+from onespike.backends.cpu.dynamics import ONE, RAW, State, step
 from onespike.backends.cpu.formats import checked_lif, describe, raw_bias, scale, scaled, window
 from onespike.compiler.errors import GraphError, MisfireError
-from onespike.compiler.loihi.chip import CLOCK, LOIHI, Lif
+from onespike.compiler.loihi.chip import FORGETFUL, LOIHI, Lif
 from onespike.compiler.maps import Array, LinearMap, Sparse
-from onespike.compiler.spiking import Population, Projection, SpikingGraph
+from onespike.compiler.spiking import CLOCK, Population, Projection, SpikingGraph
 
 
 class Feed(NamedTuple):

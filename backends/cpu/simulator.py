@@ -14,9 +14,9 @@ from onespike.backends.cpu.formats import window
 from onespike.backends.cpu.frames import Frame
 from onespike.backends.cpu.plan import plan
 from onespike.compiler.errors import GraphError, InputError, MisfireError
-from onespike.compiler.loihi.chip import CLOCK, LOIHI
+from onespike.compiler.loihi.chip import LOIHI
 from onespike.compiler.maps import Array
-from onespike.compiler.spiking import Given, Population, SpikingGraph
+from onespike.compiler.spiking import CLOCK, Given, Population, SpikingGraph
 
 
 class Fault(NamedTuple):

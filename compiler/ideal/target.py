@@ -28,9 +28,7 @@ from onespike.compiler.ideal.model import Formal, Noise, Pacemaker
 from onespike.compiler.ideal.responses import linear, piecewise
 from onespike.compiler.layers import Layer, Max, Units
 from onespike.compiler.maps import Array, Dense, Shape, per_unit
-from onespike.compiler.spiking import Given, Population, Projection, Window
-
-CLOCK = "clock"  # one neuron, which fires as a sample starts
+from onespike.compiler.spiking import CLOCK, Given, Population, Projection, Window
 
 # All in units of γ. The onset outlasts two windows, and the refractory period every response.
 RAMP = linear(rise=3.0, fall=1.0)

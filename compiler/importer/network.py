@@ -24,6 +24,7 @@ from onespike.compiler.importer.expressions import Affine, Expression, Refusal, 
 from onespike.compiler.importer.selections import Selection, is_permutation
 from onespike.compiler.layers import Layer, Term, Units
 from onespike.compiler.maps import Array, Conv, LinearMap, Shape, per_unit
+from onespike.compiler.spiking import CLOCK
 
 _MOST_TERMS = 3  # a longer running sum gets a layer, or every reader would repeat all its terms
 _LONGEST_NAME = 60
@@ -49,7 +50,7 @@ class Network:
         self.label = ""  # of the node being traced
         self.compacted: dict[Hashable, tuple[Affine, Array]] = {}
         self._made: dict[Expression, Affine] = {}
-        self._names = {"clock"}
+        self._names = {CLOCK}
         self._units = self._synapses = 0
 
     def add(self, layer: Layer) -> Affine:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import onnx
 
+from onespike.compiler.errors import printable
 from onespike.compiler.importer.expressions import Refusal
 
 _DOMAINS = ("", "ai.onnx.ml")
@@ -42,8 +43,7 @@ class Refused(NamedTuple):
         where = (
             f'node "{self.node}" ({self.operator})' if self.operator else f'output "{self.node}"'
         )
-        line = f"{where}: {self.reason}; {self.way_on}"
-        return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+        return printable(f"{where}: {self.reason}; {self.way_on}")
 
 
 def check_operator(node: onnx.NodeProto, supported: bool) -> None:

@@ -1,7 +1,8 @@
 """Loihi's stock neuron and synapse, and the formats of their numbers, as lava-nc 0.10 has them.
 
 Steps count from 1, and sample `s` starts `s * period` steps after the first. Windows and firing
-times are those of the first sample: step less `s * period`.
+times are those of the first sample: step less `s * period`. The clock is a ring whose neuron `j`
+fires at step `1 + j` of every period.
 """
 
 from __future__ import annotations
@@ -10,8 +11,6 @@ from dataclasses import dataclass
 
 from onespike.compiler.maps import Array
 from onespike.compiler.spiking import Neuron, Response
-
-CLOCK = "clock"  # the ring whose neuron `j` fires at step `1 + j` of every period
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,8 @@ class Formats:
 
 
 LOIHI = Formats()
+FORGETFUL = LOIHI.decay_one - 1  # the `du` with which a current lasts one step
+LAST_STEP = 2**15 - 1  # firing steps are held as `int16`
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from onespike.compiler.layers import Input, LayerGraph, Max, Units
+from onespike.compiler.loihi.chip import LAST_STEP
 from onespike.compiler.loihi.code import Grid
-from onespike.compiler.loihi.noise import Noise
+from onespike.compiler.loihi.sensitivity import Sensitivity
 from onespike.compiler.loihi.target import Plan
 from onespike.compiler.maps import Array
 
@@ -24,7 +25,7 @@ _FALL = 1.85  # squared error falls with this power of the levels, as finer code
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A plan's neuron updates plus synaptic operations, and its squared errors as in `Noise`."""
+    """A plan's neuron updates plus synaptic operations, and its squared errors by layer."""
 
     plan: Plan
     cost: float
@@ -39,8 +40,8 @@ class Estimate:
 class Planner:
     """Predicts cost and error from a state: each layer's place in `_COPIES`, then its digits."""
 
-    def __init__(self, graph: LayerGraph, noise: Noise) -> None:
-        self._noise, self._layers = noise, graph.layers
+    def __init__(self, graph: LayerGraph, probed: Sensitivity) -> None:
+        self._probed, self._layers = probed, graph.layers
         place = {layer.name: i for i, layer in enumerate(graph.layers)}
         self._owner = np.arange(len(place))  # a max has the copies of the layer that it pools
         for i, layer in enumerate(graph.layers):
@@ -61,7 +62,8 @@ class Planner:
     def frontier(self) -> list[Estimate]:
         """Over all periods, the plans that no cheaper one matches, cheapest first."""
         frontier: list[Estimate] = []
-        estimates = (e for period in PERIODS for e in self._path(period, hidden_copies=True))
+        periods = [p for p in PERIODS if len(self._layers) * (p // 2 + 1) <= LAST_STEP]
+        estimates = (e for period in periods for e in self._path(period, hidden_copies=True))
         for estimate in sorted(estimates, key=lambda e: e.cost):
             if not frontier or estimate.error < 0.98 * frontier[-1].error:
                 frontier.append(estimate)
@@ -83,7 +85,7 @@ class Planner:
             states = np.vstack([state, np.minimum(state + moves, most)])
             costs, allowed = self._costs(period, states)
             levels, weights = self._shares(grid, states)
-            errors = levels @ self._noise.levels + weights @ self._noise.weights
+            errors = levels @ self._probed.levels + weights @ self._probed.weights
             badness = np.log(np.linalg.norm(errors, 4, axis=1) + 1e-300)
             gains = (badness[0] - badness[1:]) * allowed[1:]
             if gains.max() < 0.01 / count:
@@ -112,8 +114,8 @@ class Planner:
     def _shares(self, grid: Grid, states: Array) -> tuple[Array, Array]:
         """How much of each layer's probed errors each state leaves."""
         copies, digits = self._copies_and_digits(states)
-        levels = (self._noise.grid.top / (grid.top * copies)) ** _FALL
-        return levels, np.maximum((1 - digits) / copies[:, self._leading] ** 2, self._noise.floor)
+        levels = (self._probed.grid.top / (grid.top * copies)) ** _FALL
+        return levels, np.maximum((1 - digits) / copies[:, self._leading] ** 2, self._probed.floor)
 
     def _estimate(self, grid: Grid, state: Array) -> Estimate:
         (copies,), (digits,) = self._copies_and_digits(state[None])
@@ -127,6 +129,6 @@ class Planner:
         return Estimate(
             plan,
             float(self._costs(grid.period, state[None])[0][0]),
-            levels[:, None] * self._noise.levels,
-            weights[:, None] * self._noise.weights,
+            levels[:, None] * self._probed.levels,
+            weights[:, None] * self._probed.weights,
         )

@@ -12,7 +12,7 @@ from onespike.compiler.errors import ModelError
 from onespike.compiler.jit import jit
 from onespike.compiler.layers import Layer, LayerGraph, Max, Units, Values
 from onespike.compiler.loihi import timing
-from onespike.compiler.loihi.chip import Lif, Pulse
+from onespike.compiler.loihi.chip import FORGETFUL, Lif, Pulse
 from onespike.compiler.loihi.code import Grid, GridCode
 from onespike.compiler.loihi.neuron import LARGEST_PULSE, Curve, Drive
 from onespike.compiler.loihi.units import Feed, lower_units
@@ -122,7 +122,7 @@ class LoihiTarget:
     def _population(self, layer: Layer, code: GridCode, drive: Drive, opens: float) -> Population:
         shape, period = layer.shape.repeated(code.copies), self._grid.period
         neuron = Lif(
-            du=timing.BRIEF,
+            du=FORGETFUL,
             dv=self._grid.leak,
             vth=drive.vth,
             bias_mantissa=per_unit(drive.bias_mantissa, shape.size),

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from onespike.compiler.construction import Part
-from onespike.compiler.loihi.chip import CLOCK, LOIHI, Lif, Pulse
+from onespike.compiler.loihi.chip import FORGETFUL, LOIHI, Lif, Pulse
 from onespike.compiler.loihi.neuron import COARSE
 from onespike.compiler.maps import Array, Shape, Sparse
-from onespike.compiler.spiking import Population, Projection, Window
-
-BRIEF = LOIHI.decay_one - 1  # the `du` at which a spike's current lasts one step
+from onespike.compiler.spiking import CLOCK, Population, Projection, Window
 
 
-def unbiased(size: int, vth: int, period: int, reset: float, du: int = BRIEF) -> Lif:
+def unbiased(size: int, vth: int, period: int, reset: float, du: int = FORGETFUL) -> Lif:
     """Neurons without bias or leak, which start afresh at step `reset` of each period."""
     zeros = np.zeros(size, np.int32)
     return Lif(du, 0, vth, zeros, zeros, zeros, period, int(reset) % period)
@@ -26,7 +24,7 @@ def ring(period: int) -> Part:
     zeros, places = np.zeros(period, np.int32), np.arange(period)
     first = np.where(places == 0, 2 * LOIHI.raw, zeros)
     neurons = Population(
-        CLOCK, Shape(1, 1, period), Lif(BRIEF, 0, 1, zeros, zeros, first), Window(1, period)
+        CLOCK, Shape(1, 1, period), Lif(FORGETFUL, 0, 1, zeros, zeros, first), Window(1, period)
     )
     onward = Sparse(np.full(period, 2, np.int16), places, (places + 1) % period, period, period)
     return Part((neurons,), (Projection(CLOCK, CLOCK, onward, Pulse()),))

@@ -132,7 +132,7 @@ def shared_out(whole: LinearMap, copies: int) -> LinearMap:
 
 def digits(whole: LinearMap, exponent: int) -> Iterator[tuple[LinearMap, int]]:
     """Stored weights and their exponents: one projection, or two if a digit cannot hold them."""
-    coarse = np.fix(whole.weights / (DIGIT + 1))
+    coarse = np.trunc(whole.weights / (DIGIT + 1))
     yield (
         whole.with_weights((2 * (whole.weights - coarse * (DIGIT + 1))).astype(np.int16)),
         exponent,

@@ -8,13 +8,13 @@ from importlib.resources import files
 from string import Template
 from typing import TYPE_CHECKING
 
-from onespike.runtime.files import PathLike, writing
+from onespike.runtime.formats.files import PathLike, writing
 from onespike.runtime.report import plots
 from onespike.runtime.report.summary import of_program, of_report
 from onespike.runtime.report.text import Summary, markup
 
 if TYPE_CHECKING:
-    from onespike.runtime.verify import Report
+    from onespike.runtime.verification.verify import Report
 
 _OPEN_ROWS = 12  # a longer table is folded away
 

@@ -11,17 +11,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from onespike.compiler.errors import InputError
+from onespike.compiler.errors import InputError, printable
 from onespike.compiler.ideal.model import Formal, Piecewise
 from onespike.compiler.loihi.chip import Lif
 from onespike.compiler.maps import Array
 from onespike.compiler.spiking import Population, SpikingGraph
 from onespike.runtime.program import Program
-from onespike.runtime.report.text import printable
 from onespike.runtime.samples import as_samples, count, take
 
 if TYPE_CHECKING:
-    from onespike.runtime.verify import Report
+    from onespike.runtime.verification.verify import Report
 
 _INK, _ACCENT, _WINDOW = "#1f5fa8", "#c2410c", "#dbe7f5"
 _WIDTH, _ROW, _TALLEST = 9.0, 0.24, 14.0  # inches

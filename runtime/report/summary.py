@@ -6,14 +6,13 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from onespike.compiler.layers import Max, Units
-from onespike.runtime.layer_errors import units_of
 from onespike.runtime.report.text import Summary, Table
 
 if TYPE_CHECKING:
     from onespike.compiler.importer import Inspection
     from onespike.compiler.source import Source
     from onespike.runtime.program import Program
-    from onespike.runtime.verify import Report
+    from onespike.runtime.verification.verify import Report
 
 _PREFIXES = {1.0: "", 1e-3: "m", 1e-6: "µ", 1e-9: "n"}
 
@@ -71,7 +70,7 @@ def of_program(program: Program) -> Summary:
         p.name: (
             p.name,
             f"{p.size:,}",
-            str(p.size // units_of(circuit, p.name)) if p.name in circuit.codes else "",
+            str(p.size // circuit.units(p.name)) if p.name in circuit.codes else "",
             "{:g} to {:g}".format(*p.window) if p.window else "",
         )
         for p in circuit.graph.populations

@@ -5,6 +5,8 @@ from __future__ import annotations
 from html import escape
 from typing import NamedTuple
 
+from onespike.compiler.errors import printable
+
 
 class Table(NamedTuple):
     """The first column holds names, and the others figures."""
@@ -42,11 +44,6 @@ class Summary(NamedTuple):
 
     def html(self) -> str:
         return f"<p><b>{markup(self.title)}</b></p>{self.facts_html()}{self.table.html()}"
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name cannot steer a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def markup(text: str) -> str:

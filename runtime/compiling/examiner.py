@@ -12,7 +12,7 @@ from onespike.compiler.layers import LayerGraph
 from onespike.compiler.maps import Array
 from onespike.compiler.source import Source
 from onespike.runtime.accuracy import Accuracy, Scores
-from onespike.runtime.evidence import Evidence
+from onespike.runtime.compiling.evidence import Evidence
 from onespike.runtime.program import Chunk, Program
 from onespike.runtime.suspects import Usual, mean_limits
 

@@ -17,7 +17,7 @@ from onespike.compiler.errors import InputError
 from onespike.compiler.maps import Array
 from onespike.compiler.spiking import Population
 from onespike.runtime.batches import Advance, in_batches
-from onespike.runtime.files import PathLike, read_arrays, reading
+from onespike.runtime.formats.files import PathLike, read_arrays, reading
 from onespike.runtime.program import Chunk, Program
 from onespike.runtime.samples import Samples, as_samples, count
 

@@ -16,13 +16,13 @@ from onespike.compiler.errors import InputError
 from onespike.compiler.ideal.model import check_count
 from onespike.compiler.maps import Array
 from onespike.runtime.accuracy import Tally
-from onespike.runtime.files import PathLike
-from onespike.runtime.labels import Classifier
-from onespike.runtime.layer_errors import layer_errors, units_of
+from onespike.runtime.formats.files import PathLike
 from onespike.runtime.program import Chunk, Program
-from onespike.runtime.recording import Comparison, compare
 from onespike.runtime.samples import Samples, as_samples, count, take
-from onespike.runtime.trials import Trials, run_trials
+from onespike.runtime.verification.labels import Classifier
+from onespike.runtime.verification.layer_errors import layer_errors
+from onespike.runtime.verification.recording import Comparison, compare
+from onespike.runtime.verification.trials import Trials, run_trials
 
 LAVA_SAMPLES = 20
 _EXAMPLES = 200  # samples that are kept, for the plots and the error of each layer
@@ -178,7 +178,7 @@ def verify(
     whole, (chosen, wanted) = sum(tally[1:], tally[0]), map(np.concatenate, choices)
 
     errors = np.sqrt(whole.errors / total).tolist()
-    values = [total * units_of(program.circuit, layer) for layer in program.clipping.layers]
+    values = [total * program.circuit.units(layer) for layer in program.clipping.layers]
     shares = (np.sum(clipped, axis=0) / values).tolist()
     first = spikes and spikes.first
     return Report(

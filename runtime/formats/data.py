@@ -10,9 +10,16 @@ import numpy as np
 
 from onespike.compiler.errors import InputError
 from onespike.compiler.maps import Array
-from onespike.runtime.files import read_arrays, reading, write_arrays, writing
+from onespike.runtime.formats.files import read_arrays, reading, write_arrays, writing
+from onespike.runtime.formats.tables import (
+    Layout,
+    Table,
+    is_number,
+    read_cells,
+    read_table,
+    write_table,
+)
 from onespike.runtime.samples import find_column
-from onespike.runtime.tables import Layout, Table, is_number, read_cells, read_table, write_table
 
 _TABLES = {".csv": ",", ".tsv": "\t", ".txt": " "}
 

@@ -14,13 +14,13 @@ from onespike.compiler.importer import check_import, import_model
 from onespike.compiler.loihi.cost import check_fit
 from onespike.compiler.loihi.planning import PERIODS
 from onespike.compiler.source import Source
-from onespike.runtime import ideal
-from onespike.runtime.evidence import gather
-from onespike.runtime.examiner import Examiner
-from onespike.runtime.files import PathLike
+from onespike.runtime.compiling import ideal
+from onespike.runtime.compiling.evidence import gather
+from onespike.runtime.compiling.examiner import Examiner
+from onespike.runtime.compiling.search import Search
+from onespike.runtime.formats.files import PathLike
 from onespike.runtime.program import Program
 from onespike.runtime.samples import take, with_features
-from onespike.runtime.search import Search
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -18,8 +18,8 @@ from onespike.compiler.ideal.target import Design, IdealTarget
 from onespike.compiler.layers import LayerGraph
 from onespike.compiler.maps import per_unit
 from onespike.runtime.accuracy import Accuracy, Scores
-from onespike.runtime.evidence import layer_values
-from onespike.runtime.examiner import Examiner
+from onespike.runtime.compiling.evidence import layer_values
+from onespike.runtime.compiling.examiner import Examiner
 from onespike.runtime.program import Program
 from onespike.runtime.samples import count, take
 from onespike.runtime.spread import chunks, spread

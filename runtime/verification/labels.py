@@ -13,9 +13,8 @@ from onespike.compiler.errors import InputError
 from onespike.compiler.maps import Array, per_unit
 from onespike.compiler.ports import Head
 from onespike.runtime.accuracy import Scores
-from onespike.runtime.layer_errors import units_of
+from onespike.runtime.formats.tables import is_number
 from onespike.runtime.samples import as_array
-from onespike.runtime.tables import is_number
 
 _ROUNDING = 1e-3
 
@@ -36,7 +35,7 @@ class Classifier:
     def of(cls, circuit: Circuit) -> Classifier:
         port = max(circuit.outputs, key=lambda port: port.chooses)
         code = circuit.codes[port.layer]
-        units = units_of(circuit, port.layer)
+        units = circuit.units(port.layer)
         with np.errstate(all="ignore"):
             ends = port.scores(per_unit(np.array([code.low, code.high]), units))
         probability = (abs(ends - 0.5) <= 0.5 + _ROUNDING).all()

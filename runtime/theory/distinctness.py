@@ -19,7 +19,7 @@ from onespike.compiler.ideal.model import (
 )
 from onespike.compiler.ideal.responses import as_floats, linear
 from onespike.compiler.maps import Array
-from onespike.runtime.network import Network
+from onespike.runtime.theory.network import Network
 
 _TRIANGLE = linear(1.0)
 _NEAR_PEAK = 7 / 8

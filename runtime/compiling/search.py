@@ -11,13 +11,13 @@ from onespike.compiler.construction import construct
 from onespike.compiler.errors import AccuracyError
 from onespike.compiler.layers import LayerGraph
 from onespike.compiler.loihi.code import Grid
-from onespike.compiler.loihi.noise import probe_noise
 from onespike.compiler.loihi.planning import Estimate, Planner
+from onespike.compiler.loihi.sensitivity import probe
 from onespike.compiler.loihi.target import LoihiTarget
 from onespike.compiler.ranges import profile_layers
 from onespike.runtime.accuracy import USELESS, Accuracy
-from onespike.runtime.evidence import ENOUGH
-from onespike.runtime.examiner import Examiner
+from onespike.runtime.compiling.evidence import ENOUGH
+from onespike.runtime.compiling.examiner import Examiner
 from onespike.runtime.program import Program
 from onespike.runtime.progress import Progress
 
@@ -35,8 +35,8 @@ class Search:
         box, data, real = self._evidence.box, self._evidence.fitted, self._evidence.real
         self._profiles = profile_layers(graph, box, data if real else None)
         grid = Grid.of(_PROBED_PERIOD)
-        noise = probe_noise(graph, self._profiles, data, grid, examiner.measure.squared_errors)
-        self._planner = Planner(graph, noise)
+        probed = probe(graph, self._profiles, data, grid, examiner.measure.squared_errors)
+        self._planner = Planner(graph, probed)
 
     def at_period(self, period: int, tolerance: float | None) -> Program:
         """The program of this period, whose pass mark follows from its error."""

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from onespike.compiler.circuit import Circuit
 from onespike.compiler.layers import LayerGraph
 from onespike.compiler.maps import Array
 from onespike.runtime.program import Chunk, Program
@@ -15,17 +14,12 @@ from onespike.runtime.samples import Samples, count
 _FLOAT_NOISE = 1e-12  # of the mean square; a smaller variance is none
 
 
-def units_of(circuit: Circuit, layer: str) -> int:
-    """The number of a layer's units, each of which may be several neurons."""
-    return circuit.graph[layer].shape.positions * len(circuit.codes[layer].low)
-
-
 def layer_errors(program: Program, samples: Samples, seed: int) -> dict[str, float | None]:
     """The RMS difference over the RMS spread, with all that earlier layers passed on."""
     from onespike.compiler.importer import import_model  # slow to import
 
     graph, circuit = import_model(program.source), program.circuit
-    units = {name: units_of(circuit, name) for name in circuit.codes}
+    units = {name: circuit.units(name) for name in circuit.codes}
     if {layer.name: layer.shape.size for layer in graph.layers} != units:
         return dict.fromkeys(units)  # another release may divide a model into other layers
     sums: dict[str, Array] = {}

@@ -15,7 +15,7 @@ import numpy as np
 
 from onespike.compiler.errors import InputError
 from onespike.compiler.maps import Array
-from onespike.runtime.files import reading, writing
+from onespike.runtime.formats.files import reading, writing
 from onespike.runtime.samples import find_column
 
 _SEPARATORS = "\t;,"  # a tie goes to the first, as commas also stand inside cells

@@ -13,18 +13,16 @@ import numpy as np
 from onespike.compiler.circuit import Circuit, Code
 from onespike.compiler.ideal.model import Formal, Pacemaker, Piecewise
 from onespike.compiler.ideal.target import TimeCode
-from onespike.compiler.loihi.chip import CLOCK, LOIHI, Lif, Pulse
+from onespike.compiler.loihi.chip import LAST_STEP, LOIHI, Lif, Pulse
 from onespike.compiler.loihi.code import GridCode
 from onespike.compiler.maps import Array, Conv, LinearMap, Sparse
-from onespike.compiler.spiking import Given, Population, Projection, SpikingGraph
-from onespike.runtime.layer_errors import units_of
+from onespike.compiler.spiking import CLOCK, Given, Population, Projection, SpikingGraph
 from onespike.runtime.program import Program
 
 MOST_POPULATIONS = 20_000
 MOST_NEURONS = 200_000_000
 _MOST_TAPS = 1 << 28  # of one convolution, over all its positions
 _MOST_BATCH = 1 << 27  # elements that the source model takes at a time
-_LATEST = 2**15 - 1  # of any time: the chip's steps are `int16`
 
 
 def check_program(program: Program) -> None:
@@ -36,7 +34,7 @@ def check_program(program: Program) -> None:
     _require(len(graph.projections) <= 10 * MOST_POPULATIONS, "the number of projections")
     stepped = program.target == "loihi"
     periods = range(4, LOIHI.period + 1)
-    _require(graph.period in periods if stepped else 0 < graph.period <= _LATEST, "the period")
+    _require(graph.period in periods if stepped else 0 < graph.period <= LAST_STEP, "the period")
     for population in graph.populations:
         _require(_sound_population(population, graph, stepped), f'population "{population.name}"')
     for projection in graph.projections:
@@ -64,7 +62,7 @@ def _indexes(array: Array, length: int, size: int) -> bool:
 
 def _sound_population(population: Population, graph: SpikingGraph, stepped: bool) -> bool:
     neuron, size, window = population.neuron, population.size, population.window
-    if min(population.shape) < 1 or not (window and 0 <= window.first <= window.last <= _LATEST):
+    if min(population.shape) < 1 or not (window and 0 <= window.first <= window.last <= LAST_STEP):
         return False
     if isinstance(neuron, Lif):
         arrays = neuron.bias_mantissa, neuron.bias_exponent, neuron.v
@@ -89,7 +87,7 @@ def _sound_projection(projection: Projection, graph: SpikingGraph, stepped: bool
     return (
         (forward or projection.source == projection.target == CLOCK)
         and isinstance(target.neuron, Lif | Formal)
-        and projection.delay <= _LATEST
+        and projection.delay <= LAST_STEP
         and _sound_map(projection.synapses, "int" if stepped else "float64")
     )
 
@@ -133,7 +131,7 @@ def _sound_code(code: Code, graph: SpikingGraph, name: str, stepped: bool) -> bo
 
 def _units(circuit: Circuit, layer: str) -> int:
     _require(layer in circuit.codes, f'the port on "{layer}"')
-    return units_of(circuit, layer)
+    return circuit.units(layer)
 
 
 def _check_inputs(program: Program) -> None:

@@ -24,7 +24,7 @@ _LEFT = 0.3  # the share of the weights' rounding error that error feedback leav
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
+class Sensitivity:
     """Squared errors at the outputs, `(layers, parts)`, for layers of one copy on `grid`.
 
     `floor` is the share of a layer's `weights` error that the 16-bit accumulator leaves, however
@@ -37,13 +37,13 @@ class Noise:
     floor: Array
 
 
-def probe_noise(
+def probe(
     graph: LayerGraph,
     profiles: Mapping[str, Profile],
     samples: Values,
     grid: Grid,
     measure: Measure,
-) -> Noise:
+) -> Sensitivity:
     """Add noise of the size of each rounding to the float network, and watch the outputs."""
     rng = np.random.default_rng(0)
     work = graph.multiply_adds + 20 * sum(layer.shape.size for layer in graph.layers)
@@ -85,7 +85,7 @@ def probe_noise(
         return found / _FAINT**2
 
     floor = np.array([floors.get(name, 1.0) for name in places])
-    return Noise(
+    return Sensitivity(
         grid, effects(list(profiles), round_levels), effects(list(floors), round_weights), floor
     )
 

@@ -14,11 +14,11 @@ from onespike.compiler.errors import InputError
 from onespike.compiler.ideal.curves import Curve
 from onespike.compiler.ideal.model import NO_NOISE, Noise, check_count, check_noise, check_number
 from onespike.compiler.ideal.responses import as_floats
-from onespike.compiler.ideal.target import CLOCK, PERIOD, Design, IdealTarget
+from onespike.compiler.ideal.target import PERIOD, Design, IdealTarget
 from onespike.compiler.layers import Input, Term, Units
 from onespike.compiler.maps import Array, Dense, Shape
-from onespike.compiler.spiking import Given, Population, SpikingGraph
-from onespike.runtime.network import run_graph
+from onespike.compiler.spiking import CLOCK, Given, Population, SpikingGraph
+from onespike.runtime.theory.network import run_graph
 
 _TANH = Activation("tanh", np.tanh)
 _SATURATED = np.array([20.0])  # where tanh rounds to 1, so that states and cues share one code

@@ -15,10 +15,10 @@ from onespike.compiler.ideal.target import TimeCode
 from onespike.compiler.loihi.chip import Lif, Pulse
 from onespike.compiler.loihi.code import Grid, GridCode
 from onespike.runtime.accuracy import Accuracy
-from onespike.runtime.files import PathLike, read_arrays, reading, write_arrays
+from onespike.runtime.formats.files import PathLike, read_arrays, reading, write_arrays
+from onespike.runtime.formats.serial import flatten, rebuild
+from onespike.runtime.formats.soundness import check_program
 from onespike.runtime.program import Program
-from onespike.runtime.serial import flatten, rebuild
-from onespike.runtime.soundness import check_program
 from onespike.runtime.suspects import Usual
 
 FORMAT, VERSION = "onespike program", 1

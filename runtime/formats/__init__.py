@@ -1,0 +1,1 @@
+"""The files that users hand over or get: data, tables and `.spk` programs."""

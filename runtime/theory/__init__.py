@@ -1,0 +1,1 @@
+"""The papers' systems, on the formal model."""

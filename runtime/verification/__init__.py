@@ -1,0 +1,1 @@
+"""Checking a program against its source, against Lava, and against its own guarantee."""
