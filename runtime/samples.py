@@ -6,7 +6,9 @@ import math
 import mmap
 import os
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +49,10 @@ def take(samples: Mapping[str, Array], rows: slice | Array) -> Samples:
 
 def with_features(ports: tuple[InputPort, ...], calibration: Any) -> tuple[InputPort, ...]:
     """Ports that keep the calibration table's column names, by which later tables are read."""
+    if isinstance(calibration, Mapping):
+        calibration = calibration.get(ports[0].name)
+    if isinstance(calibration, list | tuple) and calibration:
+        calibration = calibration[0]
     names = tuple(getattr(calibration, "columns", ()))
     named = all(isinstance(name, str) and name for name in names) and len(set(names)) == len(names)
     if named and len(ports) == 1 and len(names) == math.prod(ports[0].shape):
@@ -55,9 +61,9 @@ def with_features(ports: tuple[InputPort, ...], calibration: Any) -> tuple[Input
 
 
 def find_column(columns: Sequence[object], name: str, table: object = "the table") -> int:
-    """The place of the column `name`. Failing an exact match, case and outer spaces are ignored."""
+    """The place of the column `name`. An exact match comes before a `folded` one."""
     found = [i for i, column in enumerate(columns) if str(column) == name] or [
-        i for i, column in enumerate(columns) if _folded(column) == _folded(name)
+        i for i, column in enumerate(columns) if folded(column) == folded(name)
     ]
     if len(found) != 1:
         raise InputError(
@@ -65,6 +71,11 @@ def find_column(columns: Sequence[object], name: str, table: object = "the table
             f"{reprlib.repr(list(columns))}; check the name, and that no title is above the header"
         )
     return found[0]
+
+
+def folded(name: object) -> object:
+    """A name, without what people vary in typing it: case, outer spaces and Unicode form."""
+    return unicodedata.normalize("NFKC", name).strip().casefold() if isinstance(name, str) else name
 
 
 def as_array(x: Any) -> Array:
@@ -75,7 +86,10 @@ def as_array(x: Any) -> Array:
         x = x.toarray()
     elif hasattr(x, "filled"):
         x = x.astype(float).filled(np.nan)
-    return np.asarray(x)
+    try:
+        return np.asarray(x)
+    except TypeError as error:
+        raise InputError(f"numpy cannot read the values ({error}); convert them first") from None
 
 
 def _gather(ports: Sequence[InputPort], x: Any, first: int) -> Samples:
@@ -101,7 +115,7 @@ def _columns(ports: Sequence[InputPort], frame: Any) -> Any:
     if len(ports) > 1:
         return {p.name: as_array(frame[[columns[find_column(columns, p.name)]]]) for p in ports}
     features = ports[0].features
-    if set(map(_folded, features)).isdisjoint(map(_folded, columns)):
+    if set(map(folded, features)).isdisjoint(map(folded, columns)):
         if frame.shape[1] != math.prod(ports[0].shape):
             raise InputError(
                 f'each sample has {frame.shape[1]} columns, but input "{ports[0].name}" takes '
@@ -170,6 +184,8 @@ def _fits(port: InputPort, shape: tuple[int, ...]) -> bool:
 
 def _shaped(port: InputPort, x: Array, first: int) -> Array:
     if x.dtype.kind not in "fiub":
+        if x.ndim == 1 and len(x) and isinstance(x[0], list | np.ndarray):  # a column of samples
+            return _joined([port], x, first)[port.name]
         x = _numbers(port, x, first)
     if x.ndim and x.shape[1:] == port.shape:
         return x
@@ -190,12 +206,14 @@ def _numbers(port: InputPort, x: Array, first: int) -> Array:
     """Floats for an array of objects, as a data frame of mixed types gives."""
     numbers = np.empty(x.shape)
     for index, value in np.ndenumerate(x):
-        if x.dtype.kind != "O" or isinstance(value, complex) or not hasattr(value, "__float__"):
-            raise InputError(
-                f'sample {first + sum(index[:1])} of input "{port.name}" holds '
-                f"{str(value)!r:.60}, which is not a real number; convert or drop it"
-            )
-        numbers[index] = value
+        if x.dtype.kind == "O" and hasattr(value, "__float__") and not isinstance(value, complex):
+            with suppress(TypeError, ValueError, OverflowError):
+                numbers[index] = value
+                continue
+        raise InputError(
+            f'sample {first + sum(index[:1])} of input "{port.name}" holds '
+            f"{str(value)!r:.60}, which is not a real number; convert or drop it"
+        )
     return numbers
 
 
@@ -226,7 +244,3 @@ def _check_finite(name: str, x: Array) -> None:
 
 def _names(ports: Sequence[InputPort]) -> str:
     return ", ".join(f'"{port.name}"' for port in ports)
-
-
-def _folded(column: object) -> object:
-    return column.strip().casefold() if isinstance(column, str) else column

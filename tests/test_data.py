@@ -46,6 +46,7 @@ class Tensor:
         Tensor(IMAGES),
         scipy.sparse.csr_matrix(ROWS),
         pd.DataFrame(ROWS).astype({0: "Int64", 1: object}),
+        pd.Series(list(ROWS)),
         iter([IMAGES[:3], IMAGES[3:]]),
         [{"x": ROWS[:2]}, {"x": ROWS[2:]}],
         [[Tensor(IMAGES[:3]), np.zeros(3)], [Tensor(IMAGES[3:]), np.zeros(1)]],
@@ -67,6 +68,7 @@ def test_forms_of_samples(x):
         ([IMAGES[0, 0], [[1, 2, 3], [4]]], "sample 1: its rows differ"),
         ([ROWS[0], [1, 2, 3, None, 5, 6]], "sample 1 .* 'None'"),
         (ROWS.reshape(2, 2, 6).tolist(), r"sample 0 has the shape \(2, 6\)"),
+        (pd.DataFrame({"a": list(ROWS)}).to_numpy(), "sample 0 .* not a real number"),
         (ROWS + 1j, "not a real number"),
         (np.where(ROWS == 13, np.inf, ROWS), "sample 2 .* inf"),
         (ROWS * 1e300, "finite float32"),
@@ -79,10 +81,11 @@ def test_bad_samples_are_named(x, message):
         as_samples(IMAGE, x)
 
 
-def test_a_frames_columns_go_by_the_names_they_had_in_calibration(dense, tmp_path):
+@pytest.mark.parametrize("form", [pd.DataFrame, lambda f: [f[:9], f[9:]], lambda f: {"x": f}])
+def test_a_frames_columns_go_by_the_names_they_had_in_calibration(form, dense, tmp_path):
     names = list("abcdef")
     calibration = pd.DataFrame(networks.uniform(dense.model, 600), columns=names)
-    onespike.compile(dense.model, calibration, period=16).save(tmp_path / "a.spk")
+    onespike.compile(dense.model, form(calibration), period=16).save(tmp_path / "a.spk")
     program, frame = onespike.load(tmp_path / "a.spk"), pd.DataFrame(dense.x, columns=names)
     assert np.array_equal(program.run(frame[names[::-1]].assign(id="?")), program.run(dense.x))
     batches = [frame[:9][names[::-1]], frame[9:]]
@@ -138,8 +141,15 @@ def table(text, features=("a", "b"), place="t.csv", **layout):
         (",u,v\n0,1.5,2\n1,-3,4000\n", {}),
         ("# b,a\n2,1.5\n4000,-3\n", {}),
         ("v,w,u\n2,x,1.5\n4000,y,-3\n", {"place": "t.csv:u,v"}),
-        ("a;b\n1,5;2\n-3;4000\n", {"decimal_comma": True}),
+        ("a;b\n1,500;2\n-3;4000\n", {"decimal_comma": True}),
         ("0,1\n1.5,2\n-3,4000\n", {"header": True}),
+        (",0,1\n0,1.5,2\n1,-3,4000\n", {}),
+        ("Results\nExported: 2024-01-31\n\nb,a\n2,1.5\n4000,-3\n", {}),
+        ("sep=;\nResults;\nb;a\n2;1,5\n4.000,0;-3\n", {}),
+        ("# made by a script\n# 7,8\n1.5,2\n-3,4000\n", {}),
+        ("# two rows\n# b a\n2 1.5\n4000 -3\n", {}),
+        ("# first, second\nb,a\n2,1.5\n4000,-3\n", {}),
+        ('a,b\n1.5,2\n−3,"4,000.0"\n', {}),
     ],
 )
 def test_tables_as_people_save_them(text, options):
@@ -156,9 +166,12 @@ def test_tables_as_people_save_them(text, options):
         ("n/a,2\n3,4\n", {}, "line 1, column 1: 'n/a'"),
         ("n/a,n/a\n3,4\n", {}, "line 1, column 1: 'n/a'"),
         ("a,b\ncm,kg\n1,2\n", {}, "one header line"),
-        ("Results\n\na,b\n1,2\n", {}, "line 1 has 1 cells but line 3 has 2"),
+        ("1.5 2\n\n1,2\n3,4\n", {}, "line 1 has 1 cells but line 3 has 2"),
+        ("n/a,\n1,2\n3,4\n", {}, "line 1, column 1: 'n/a'"),
+        ("(1.5),2%\n3,4\n", {}, "line 1, column 1"),
+        (",0,1\n,2,3\n", {}, "--header or --no-header"),
+        ("a;b\n1,5;2.5\n", {}, "'1,5'"),
         ("a;b\n1,234;2\n", {}, "--decimal-comma"),
-        ("a;b\n1.234,5;2\n", {"decimal_comma": True}, "'1.234,5'"),
         ("a;b\n1.234;2\n", {"decimal_comma": True}, "'1.234'"),
         ("0,1\n2,3\n", {}, "--header or --no-header"),
         ("0,1,y\n2,3,4\n", {"label_column": "label"}, 'one column named "label"'),
@@ -173,6 +186,11 @@ def test_unclear_tables_name_their_cause(text, options, message):
         table(text, **options)
 
 
+@pytest.mark.parametrize("text", ['"1,200.5",2\n"4,100",0.5\n', "1.200,5;2\n4.100;0,5\n"])
+def test_one_cell_with_both_marks_shows_what_each_means(text):
+    assert table(text) == [[1200.5, 2], [4100, 0.5]]
+
+
 def test_a_label_column_is_no_input():
     text = "u,Kind,v\n1,cat,2\n3,dog,4\n"
     assert table(text, label_column="kind") == ([[1, 2], [3, 4]], ["cat", "dog"])
@@ -180,7 +198,20 @@ def test_a_label_column_is_no_input():
     assert table("1,2,cat\n3,4,dog\n", label_column="3") == ([[1, 2], [3, 4]], ["cat", "dog"])
 
 
-@pytest.mark.parametrize("text", ["big cat\nbig dog\n", "kind\nbig cat\nbig dog\n"])
+def test_a_quoted_label_keeps_its_line_break():
+    assert table('a,b,y\n1,2,"big\ncat"\n', label_column="y") == ([[1, 2]], ["big\ncat"])
+
+
+def test_a_first_label_of_0_is_no_header_unless_named():
+    pd.Series([4, 5]).to_csv("y.csv", index=False)
+    with pytest.raises(onespike.OnespikeError, match=r"3 labels for 2 samples.* y\.csv:0"):
+        read_labels("y.csv", 2)
+    assert read_labels("y.csv:0", 2).tolist() == ["4", "5"]
+
+
+@pytest.mark.parametrize(
+    "text", ["big cat\nbig dog\n", "kind\nbig cat\nbig dog\n", ",0\n0,big cat\n1,big dog\n"]
+)
 def test_a_file_of_labels_may_have_a_header(text):
     Path("y.csv").write_text(text)
     assert read_labels("y.csv", 2).ravel().tolist() == ["big cat", "big dog"]

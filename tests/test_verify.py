@@ -16,6 +16,8 @@ from commands import command, done
 import onespike
 from onespike import plots
 from onespike.backends import lava
+from onespike.compiler.ports import Head
+from onespike.runtime.verification.labels import Classifier
 
 KEPT = Path(__file__).parent / "version1"
 
@@ -90,11 +92,21 @@ def test_forms_of_labels(dense, form):
         ([1, 2, 3], "sample 2 has the label '3'"),
         ([0, 0.5, 1], "sample 1"),
         (np.ones((3, 3)), "3 l"),
+        ("y.npy", "give an array or a list"),
     ],
 )
 def test_labels_that_are_no_classes_are_refused(dense, labels, message):
     with pytest.raises(onespike.OnespikeError, match=message):
         on_cpu(dense.program, dense.x[:3], labels)
+
+
+def test_text_labels_are_matched_as_people_type_them():
+    def labels(classes, given):
+        heads = (Head("ArgMax", 2, table=np.array(classes)),)
+        return Classifier("y", 2, heads, 0).as_labels(given, 2).ravel().tolist()
+
+    assert labels(["café", "tea"], ["TEA ", "cafe\u0301"]) == ["tea", "café"]
+    assert labels(["a", "A"], ["A", "a"]) == ["A", "a"]
 
 
 @pytest.mark.parametrize(("head", "cut"), [("Sigmoid", 0.5), (None, 0)])

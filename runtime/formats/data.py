@@ -10,11 +10,11 @@ import numpy as np
 
 from onespike.compiler.errors import InputError
 from onespike.compiler.maps import Array
+from onespike.runtime.formats.cells import is_number
 from onespike.runtime.formats.files import read_arrays, reading, write_arrays, writing
 from onespike.runtime.formats.tables import (
     Layout,
-    Table,
-    is_number,
+    has_row_index,
     read_cells,
     read_table,
     write_table,
@@ -28,7 +28,7 @@ def read_samples(place: str, layout: Layout) -> tuple[Any, Array | None]:
     """The samples in `FILE`, `FILE.npz:KEY` or `FILE.csv:COLUMN,…`, and any column of labels."""
     path, key = split_key(place)
     if path.suffix.lower() in _TABLES:
-        table: Table = read_table(path, layout)
+        table = read_table(path, layout)
         return (table[key.split(",")] if key else table), table.labels
     if layout.label_column is not None:
         raise InputError(f"{path}: only a table has a label column; use --labels FILE")
@@ -47,6 +47,13 @@ def read_labels(place: str, samples: int) -> Array:
     if key and rows:
         column = find_column(rows[0], key, path)
         return np.array([row[column] for row in rows[1:]])
+    if rows and has_row_index(rows[0]):
+        return np.array([row[1:] for row in rows[1:]])
+    if len(rows) == samples + 1 and rows[0] == ["0"]:
+        raise InputError(
+            f"{path}: there are {len(rows):,} labels for {samples:,} samples; if its first line is "
+            f"a header as pandas writes it, give {path}:0"
+        )
     has_header = rows and len(rows) != samples and not any(map(is_number, rows[0]))
     return np.array(rows[1:] if has_header else rows)
 

@@ -5,21 +5,24 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
 from onespike.compiler.errors import InputError
 from onespike.compiler.maps import Array
+from onespike.runtime.formats.cells import Spelling, is_number, looks_numeric
 from onespike.runtime.formats.files import reading, writing
 from onespike.runtime.samples import find_column
 
 _SEPARATORS = "\t;,"  # a tie goes to the first, as commas also stand inside cells
-_DECIMAL_COMMA = str.maketrans(",.", ".,")
+_COMMENT = "# "  # as numpy.savetxt marks its header
+_HEAD = 20  # rows from which a table's layout is judged
+_MISSING = {"", "-", "?", "na", "n/a", "#n/a", "null", "none"}  # a row of these is no header
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
@@ -30,6 +33,11 @@ class Layout:
     label_column: str | None = None
     header: bool | None = None
     decimal_comma: bool = False
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,30 +74,32 @@ class Table:
 def read_table(path: Path, layout: Layout) -> Table:
     """The columns other than the label's, a row index and empty ones; the labels as text."""
     with _opened(path) as rows:
-        line, first = next(rows, (0, []))
-        if not first:
+        head = list(islice(rows, _HEAD))
+        if not head:
             raise InputError(f"{path}: the file is empty; export the table again")
-        columns: list[str | int] = list(range(1, len(first) + 1))
-        if _is_header(path, first, layout):
-            columns = [cell.removeprefix("# ") for cell in first]  # as numpy.savetxt marks it
-        else:
-            rows = chain([(line, first)], rows)
+        columns: Sequence[str | int] = range(1, len(head[0].cells) + 1)
+        if _is_header(path, head, layout):
+            columns = _stripped(head.pop(0).cells)
+        if not head:
+            raise InputError(f"{path}: the table has no rows of data")
         label = find_column(columns, layout.label_column, path) if layout.label_column else None
+        spelling = Spelling.of([c.strip() for row in head for c in row.cells], layout.decimal_comma)
         numbers, labels = [], []
         faults, filled = [""] * len(columns), np.zeros(len(columns), bool)
-        for line, cells in rows:
+        for line, cells in chain(head, rows):
             if label is not None:
-                labels.append(cells[label])
+                labels.append(cells[label].strip())
                 cells[label] = "0"
-            numbers.append(_numbers(cells, layout))
-            filled |= np.isfinite(numbers[-1])
-            for i in np.flatnonzero(~np.isfinite(numbers[-1])):
-                filled[i] |= bool(cells[i])
-                faults[i] = faults[i] or _fault(line, columns[i], cells[i], not numbers[1:])
-    if not numbers:
-        raise InputError(f"{path}: the table has no rows of data")
+            numbers.append(spelling.numbers(cells))
+            finite = np.isfinite(numbers[-1])
+            filled |= finite
+            for i in np.flatnonzero(~finite):
+                cell = cells[i].strip()
+                filled[i] |= bool(cell)
+                if not faults[i]:
+                    faults[i] = _fault(line, columns[i], cell, len(numbers) == 1, spelling)
     table = Table(path, tuple(columns), np.stack(numbers), tuple(faults))
-    row_index = 0 if columns[0] in ("", "Unnamed: 0") and any(columns[1:]) else None
+    row_index = 0 if has_row_index(columns) else None
     kept = [
         i
         for i, name in enumerate(columns)
@@ -101,7 +111,7 @@ def read_table(path: Path, layout: Layout) -> Table:
 def read_cells(path: Path) -> list[list[str]]:
     """Every row of a table, as text."""
     with _opened(path) as rows:
-        return [cells for _, cells in rows]
+        return [_stripped(row.cells) for row in rows]
 
 
 def write_table(path: Path, outputs: Mapping[str, Array], separator: str) -> None:
@@ -121,11 +131,9 @@ def write_table(path: Path, outputs: Mapping[str, Array], separator: str) -> Non
         text.detach()
 
 
-def is_number(cell: str) -> bool:
-    with suppress(ValueError):
-        float(cell)
-        return True
-    return False
+def has_row_index(header: Sequence[str | int]) -> bool:
+    """Whether the first column is the index of a data frame, which pandas writes with no name."""
+    return header[0] in ("", "Unnamed: 0") and any(header[1:])
 
 
 def _inert(text: str) -> str:
@@ -134,31 +142,47 @@ def _inert(text: str) -> str:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Iterator[tuple[int, list[str]]]]:
+def _opened(path: Path) -> Iterator[Iterator[Row]]:
     with reading(path, "a table"), path.open(encoding="utf-8-sig", errors="replace") as file:
         yield _rows(path, file)
 
 
-def _rows(path: Path, file: TextIO) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the number of its line. All are equally wide."""
-    head = [line.strip(" \n") for line in islice(file, 20) if line.strip()]
+def _rows(path: Path, file: TextIO) -> Iterator[Row]:
+    """Each row that is not blank, from the header on. All are equally wide."""
+    comments = sum(1 for _ in takewhile(lambda line: line.startswith(_COMMENT), file))
+    file.seek(0)
+    head = [line.strip(" \n") for line in islice(file, comments, comments + _HEAD) if line.strip()]
     if any("\0" in line for line in head):
         raise InputError(f"{path}: not UTF-8 text (UTF-16, or binary); save it as CSV UTF-8")
     file.seek(0)
-    lines = (line.strip(" \n") for line in file)
+    lines = (
+        line[len(_COMMENT) if number < comments else 0 :].strip(" \n") + "\n"
+        for number, line in enumerate(file)
+    )
     reader = csv.reader(lines, delimiter=_separator(head), skipinitialspace=True, strict=True)
-    first_line = width = 0
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if not any(cells):
-            continue
-        first_line, width = first_line or reader.line_num, width or len(cells)
-        if len(cells) != width:
+    rows = (Row(reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+    start = _without_preamble(list(islice(rows, comments + _HEAD)), comments)
+    for row in chain(start, rows):
+        if len(row.cells) != len(start[0].cells):
             raise InputError(
-                f"{path}: line {first_line} has {width} cells but line {reader.line_num} has "
-                f"{len(cells)}; remove any title or note, leaving one header and equal rows"
+                f"{path}: line {start[0].line} has {len(start[0].cells)} cells but line {row.line} "
+                f"has {len(row.cells)}; remove any title or note, leaving one header and equal rows"
             )
-        yield reader.line_num, cells
+        yield row
+
+
+def _without_preamble(head: list[Row], comments: int) -> list[Row]:
+    """The rows below the comments and titles, but for a comment that is numpy.savetxt's header.
+
+    A title is a lone cell of text. Only a header below it shows that it is no damaged sample.
+    """
+    notes = [row for row in head if row.line <= comments]
+    rows = head[len(notes) :]
+    if notes and rows and not _are_names(rows[0].cells):
+        is_header = _are_names(notes[-1].cells) and len(notes[-1].cells) == len(rows[0].cells)
+        return [notes[-1], *rows] if is_header else rows
+    below = list(dropwhile(lambda row: _are_names(row.cells) and not any(row.cells[1:]), rows))
+    return below if below and _are_names(below[0].cells) else rows
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -169,34 +193,38 @@ def _separator(lines: Sequence[str]) -> str:
     return best if votes[best] and 2 * votes[best] >= len(lines) else ","
 
 
-def _is_header(path: Path, cells: Sequence[str], layout: Layout) -> bool:
+def _is_header(path: Path, head: Sequence[Row], layout: Layout) -> bool:
     if layout.header is not None or not (layout.label_column or "1").isdigit():
         return layout.header is not False
-    numbers = [cell for cell in cells if is_number(cell.replace(",", "."))]
+    cells = _stripped(head[0].cells)
+    numbers = list(filter(looks_numeric, cells))
     if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))]:
-        return not numbers and (len(cells) == 1 or len(set(cells)) > 1)  # not "n/a" throughout
+        names = {cell.casefold() for cell in cells}
+        return not numbers and not names <= _MISSING and (len(cells) == 1 or len(names) > 1)
+    if has_row_index(cells) and [row.cells[0] for row in head[1:2]] == ["0"]:
+        return True
     raise InputError(
         f"{path}: the first line, which counts 0, 1, …, may be a header as pandas writes it or "
         "a sample; say which with --header or --no-header"
     )
 
 
-def _numbers(cells: Sequence[str], layout: Layout) -> Array:
-    """The cells as numbers, with NaN for any that is none."""
-    if layout.decimal_comma:
-        cells = [cell.translate(_DECIMAL_COMMA) for cell in cells]
-    try:
-        return np.array(list(map(float, cells)))
-    except ValueError:
-        return np.array([float(cell) if is_number(cell) else np.nan for cell in cells])
+def _stripped(cells: Sequence[str]) -> list[str]:
+    return [cell.strip() for cell in cells]
 
 
-def _fault(line: int, column: str | int, cell: str, first: bool) -> str:
+def _are_names(cells: Sequence[str]) -> bool:
+    return not any(map(looks_numeric, cells))
+
+
+def _fault(line: int, column: str | int, cell: str, first: bool, spelling: Spelling) -> str:
     where = f"line {line}, column " + (f'"{column}"' if isinstance(column, str) else str(column))
     if not cell:
         return f"{where} is empty; fill it or drop the row"
-    if "," in cell:
-        way_on = "remove thousands separators; if 1,5 means 1.5, pass --decimal-comma"
+    if spelling.decimal_comma:
+        way_on = "write it as in -1234,5, with the table's decimal comma, or drop the row"
+    elif "," in cell:
+        way_on = "remove thousands separators; if 1,234 means 1.234, pass --decimal-comma"
     elif first and not any(map(str.isdigit, cell)) and not is_number(cell):
         way_on = "correct it, keep one header line at most, or name labels with --label-column"
     else:

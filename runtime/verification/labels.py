@@ -13,8 +13,8 @@ from onespike.compiler.errors import InputError
 from onespike.compiler.maps import Array, per_unit
 from onespike.compiler.ports import Head
 from onespike.runtime.accuracy import Scores
-from onespike.runtime.formats.tables import is_number
-from onespike.runtime.samples import as_array
+from onespike.runtime.formats.cells import is_number
+from onespike.runtime.samples import as_array, folded
 
 _ROUNDING = 1e-3
 
@@ -64,13 +64,17 @@ class Classifier:
             raise InputError(
                 "the labels' rows differ in length; give one for each sample"
             ) from None
+        if samples > 1 and not np.ndim(given):
+            raise InputError(
+                f"labels is {given!r:.40}; give an array or a list, one for each sample"
+            )
         if len(labels) != samples:
             raise InputError(
                 f"there are {len(labels):,} labels for {samples:,} samples; give one for each"
             )
         labels = original = labels.reshape(samples, -1)
         if self.classes.dtype.kind == "U":
-            labels = labels.astype(str)
+            labels = self._as_spelled(labels.astype(str))
         elif labels.dtype.kind not in "biuf":
             labels = np.vectorize(_number, [float])(labels)
         choices = self.choose({self.output: np.zeros((1, self.scores))}).size
@@ -88,6 +92,13 @@ class Classifier:
                 f"not among the model's classes, {classes}; correct it, or verify without labels"
             )
         return labels
+
+    def _as_spelled(self, labels: Array) -> Array:
+        """Labels in the model's spelling, unless it tells classes apart by no more than that."""
+        spellings = {folded(name): name for name in self.classes.tolist()}
+        if len(spellings) < len(self.classes):
+            return labels
+        return np.array([[spellings.get(folded(s), s) for s in row] for row in labels.tolist()])
 
 
 def _number(label: object) -> float:
