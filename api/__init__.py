@@ -11,12 +11,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onespike import formal as formal
     from onespike import plots as plots
+    from onespike.compiler.errors import AccuracyError as AccuracyError
     from onespike.compiler.errors import OnespikeError as OnespikeError
+    from onespike.compiler.errors import SaturationError as SaturationError
     from onespike.compiler.ideal.model import Noise as Noise
+    from onespike.runtime.compiling import compile as compile
     from onespike.runtime.deploy import deploy as deploy
     from onespike.runtime.embedding import decode_spikes as decode_spikes
     from onespike.runtime.embedding import encode_spikes as encode_spikes
     from onespike.runtime.embedding import lava_process as lava_process
+    from onespike.runtime.formats.storage import load as load
+    from onespike.runtime.program import Program as Program
     from onespike.runtime.theory.approximate import Coding as Coding
     from onespike.runtime.theory.approximate import approximate as approximate
     from onespike.runtime.verification.trials import run_trials as run_trials
@@ -24,17 +29,16 @@ if TYPE_CHECKING:
     from onespike.runtime.verification.verify import verify as verify
 
     __version__: str
-    from onespike.runtime.compiling import compile as compile
-    from onespike.runtime.formats.storage import load as load
-    from onespike.runtime.program import Program as Program
 else:
     # Each name is imported at first use, so that the command line starts at once.
     _HOMES = {
+        "AccuracyError": "compiler.errors",
         "Coding": "runtime.theory.approximate",
         "Noise": "compiler.ideal.model",
         "OnespikeError": "compiler.errors",
         "Program": "runtime.program",
         "Report": "runtime.verification.verify",
+        "SaturationError": "compiler.errors",
         "approximate": "runtime.theory.approximate",
         "compile": "runtime.compiling",
         "decode_spikes": "runtime.embedding",

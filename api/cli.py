@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that help appears at once."""
 
+import io
 import json
 import sys
 import warnings
@@ -31,6 +32,8 @@ app = Typer(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack "µ", or a model's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
         try:
@@ -95,6 +98,8 @@ def inspect(
     from onespike.runtime.report import summary
 
     if model.suffix.lower() == ".spk" or (model.suffix.lower() != ".onnx" and is_zipfile(model)):
+        if output is not None:
+            raise InputError("--output cuts an ONNX model; a .spk file's outputs are fixed")
         _describe(onespike.load(model), as_json)
         return
     from onespike.compiler.importer import inspect_model
@@ -243,8 +248,9 @@ def verify(
         str | None, Option(metavar="FILE", help="The true classes, or one-hot rows; or FILE:KEY.")
     ] = None,
     backend: Annotated[
-        str, Option(metavar="cpu|lava", help="With lava, also compare spikes with a run in Lava.")
-    ] = "cpu",
+        str | None,
+        Option(metavar="cpu|lava", help="With lava, also compare spikes with a run in Lava."),
+    ] = None,
     recording: Annotated[
         Path | None, Option(metavar="FILE", help="Also compare spikes with a deployed run's.")
     ] = None,
@@ -262,6 +268,8 @@ def verify(
     from onespike.runtime.formats.data import read_labels
     from onespike.runtime.samples import as_samples, count
 
+    if backend is None:
+        backend = "lava" if lava_python and not recording else "cpu"
     _check_writable(report_file, spk, inputs, labels, recording)
     program = onespike.load(spk)
     x, truth = _read(inputs, label_column, header, decimal_comma)

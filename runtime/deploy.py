@@ -8,8 +8,9 @@ from typing import Any
 
 from onespike.backends.lava.emit import FORMAT, MANIFEST, check_target, emit
 from onespike.compiler.errors import InputError
+from onespike.runtime.arguments import check_path
 from onespike.runtime.formats.files import MAX_UNPACKED, PathLike, writing
-from onespike.runtime.program import Program
+from onespike.runtime.program import Program, check_is_program
 from onespike.runtime.samples import as_samples, count
 
 _BYTES_PER_SPIKE = 8  # a step and a neuron
@@ -21,6 +22,8 @@ def deploy(program: Program, x: Any, folder: PathLike, outputs_only: bool = Fals
     With `outputs_only` it records no other spikes, since a chip's input and output are slow.
     An earlier bundle in `folder` is replaced; its recording and all other files are left alone.
     """
+    check_is_program(program)
+    check_path(folder)
     graph, folder = program.circuit.graph, Path(folder)
     check_target(graph)
     samples = as_samples(program.circuit.inputs, x)

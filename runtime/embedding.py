@@ -16,7 +16,7 @@ from onespike.backends.lava.emit import check_target
 from onespike.backends.lava.recording import firing_steps, frame
 from onespike.compiler.errors import BackendError, InputError
 from onespike.compiler.maps import Array
-from onespike.runtime.program import Program
+from onespike.runtime.program import Program, check_is_program
 
 
 def lava_process(program: Program) -> Any:
@@ -24,6 +24,7 @@ def lava_process(program: Program) -> Any:
 
     Its clock starts at the run's first step. This imports Lava into the calling process.
     """
+    _check(program)
     try:
         import_lava()
     except RunError as error:
@@ -40,7 +41,7 @@ def lava_process(program: Program) -> Any:
 
 def encode_spikes(program: Program, x: Any) -> dict[str, Array]:
     """A raster for each input, with as many steps as the last sample needs to come out."""
-    check_target(program.circuit.graph)
+    _check(program)
     given, period = program.encode(x), int(program.circuit.graph.period)
     rasters = {}
     for port in program.circuit.inputs:
@@ -53,8 +54,8 @@ def encode_spikes(program: Program, x: Any) -> dict[str, Array]:
 
 def decode_spikes(program: Program, rasters: Mapping[str, Array]) -> Any:
     """The outputs, as `Program.run` gives them, of the samples that the rasters hold in full."""
+    _check(program)
     circuit, period = program.circuit, int(program.circuit.graph.period)
-    check_target(circuit.graph)
     results = {}
     for port in circuit.outputs:
         population = circuit.graph[port.layer]
@@ -70,6 +71,11 @@ def decode_spikes(program: Program, rasters: Mapping[str, Array]) -> Any:
         times = firing_steps(population, period, samples, rows)
         results[port.name] = port.tensor(circuit.codes[port.layer].decode(times))
     return results if len(results) > 1 else next(iter(results.values()))
+
+
+def _check(program: Program) -> None:
+    check_is_program(program)
+    check_target(program.circuit.graph)
 
 
 def _drain(program: Program) -> int:

@@ -18,6 +18,7 @@ from onespike.compiler.loihi.code import GridCode
 from onespike.compiler.maps import Array
 from onespike.compiler.source import Source
 from onespike.runtime.accuracy import Accuracy, Scores
+from onespike.runtime.arguments import check_type
 from onespike.runtime.batches import Advance, in_batches
 from onespike.runtime.formats.files import PathLike
 from onespike.runtime.progress import Progress
@@ -234,6 +235,10 @@ class Program:
 
     def _checked_outputs(self, chunk: Chunk) -> tuple[dict[str, Array], Suspects | None]:
         return self._outputs(chunk)[0], find_suspects(self, chunk)
+
+
+def check_is_program(value: object) -> None:
+    check_type(value, Program, "a program, as onespike.compile and onespike.load give")
 
 
 def _fill(whole: dict[str, Array], part: Mapping[str, Array], start: int, total: int) -> int:

@@ -11,6 +11,8 @@ from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from onespike.compiler.errors import InputError
+
 J = TypeVar("J")
 R = TypeVar("R")
 
@@ -43,6 +45,8 @@ def spread(
     if isinstance(executor, ThreadPoolExecutor):
         yield from _in_order(executor, work, rest, _EXECUTOR_TASKS)
     elif executor is not None:
+        if not hasattr(executor, "submit"):
+            raise InputError(f"executor is {executor!r:.40}; give a concurrent.futures.Executor")
         parcel = zlib.compress(pickle.dumps(work), 1)
         size = 1 + brief * len(parcel) // _BYTES_PER_JOB
         groups = iter(lambda: list(islice(rest, size)), [])

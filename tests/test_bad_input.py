@@ -17,6 +17,7 @@ import pytest
 from commands import command, enter, refusal
 from onnx import numpy_helper
 
+import onespike
 from onespike.runtime.formats import files
 
 COMPILE = "compile bad.onnx --input-range -1 1 -o model.spk"
@@ -147,6 +148,8 @@ def test_nan_names_its_sample(dense):
         ("run model.spk x.npy -o .", "it is a folder"),
         ("run model.spk x.npy -o y.npy --output z", 'no output "z"'),
         ("run model.spk x.npy -o y.npy --backend lava --lava-python gone", "gone"),
+        ("verify model.spk x.npy --lava-python gone", "gone"),
+        ("inspect model.spk --output y", "cuts an ONNX model"),
         ("compile model.onnx -o model.spk", "--calibration"),
         ("compile model.onnx --input-range 0 1 -o model.onnx", "also an input"),
         ("compile model.onnx --input-range a b -o model.spk", "give numbers"),
@@ -157,6 +160,26 @@ def test_nan_names_its_sample(dense):
 )
 def test_wrong_arguments(line, cause):
     assert cause in refusal(line)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda program, x: program.run(x, executor=4), "Executor"),
+        (lambda program, x: program.save(None), "expected a path"),
+        (lambda program, x: onespike.load(program), "expected a path"),
+        (lambda program, x: onespike.deploy(program, "bundle", x), "expected a path"),
+        (lambda program, x: onespike.deploy("model.spk", x, "bundle"), "expected a program"),
+        (lambda program, x: onespike.verify(x, program), "expected a program"),
+        (lambda program, x: onespike.run_trials(x, program), "expected a program"),
+        (lambda program, x: onespike.encode_spikes(x, program), "expected a program"),
+        (lambda program, x: onespike.plots.raster(x, program), "expected a program"),
+        (lambda program, x: onespike.plots.layers(program), "expected a report"),
+    ],
+)
+def test_arguments_of_the_wrong_type(call, cause, dense):
+    with pytest.raises(onespike.OnespikeError, match=cause):
+        call(dense.program, dense.x)
 
 
 @pytest.mark.parametrize("line", ["", "frobnicate", "run model.spk", "demo --colour"])

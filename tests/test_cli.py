@@ -53,6 +53,12 @@ def test_commands_import_only_what_they_need():
     assert not modules_after("run model.spk x.npy -o y.npy --saturate") & slow
 
 
+def test_a_locale_that_lacks_a_letter():
+    run = [sys.executable, "-m", "onespike", "inspect", "model.spk"]
+    out = subprocess.check_output(run, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert rb"\xb5s and" in out
+
+
 def test_compile_and_run_give_the_models_outputs(dense):
     np.save("calibration.npy", networks.uniform(dense.model, 600))
     out = done("compile model.onnx --calibration calibration.npy --period 32 -o new.spk")

@@ -41,7 +41,7 @@ def run(
         with TemporaryDirectory() as folder:
             for name, contents in emit(graph, given).items():
                 Path(folder, name).write_bytes(contents)
-            command = [os.fspath(python or sys.executable), str(Path(folder, "run.py"))]
+            command = [str(python or sys.executable), str(Path(folder, "run.py"))]
             watch(command, folder, PATIENCE, advance)
             with np.load(Path(folder, "recording.npz")) as arrays:
                 return Recording.from_arrays(arrays)

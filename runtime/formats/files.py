@@ -15,6 +15,7 @@ import numpy as np
 
 from onespike.compiler.errors import InputError, OnespikeError
 from onespike.compiler.maps import Array
+from onespike.runtime.arguments import check_path
 
 PathLike = str | os.PathLike[str]
 
@@ -24,6 +25,7 @@ MAX_UNPACKED = 4 << 30  # bytes in all the arrays of one archive
 @contextmanager
 def reading(path: PathLike, what: str) -> Iterator[None]:
     """Report a failure to parse `path`, which should be `what` ("a recording"), as bad input."""
+    check_path(path)
     try:
         yield
     except OnespikeError:
@@ -84,6 +86,7 @@ def check_writable(path: Path, sources: Iterable[Path]) -> None:
 @contextmanager
 def writing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` once it is complete. After a failure, `path` is as it was."""
+    check_path(path)
     try:
         if Path(path).exists() and not Path(path).is_file():  # never replace a pipe or a device
             with Path(path).open("wb") as file:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,11 +16,10 @@ from onespike.compiler.ideal.model import Formal, Piecewise
 from onespike.compiler.loihi.chip import Lif
 from onespike.compiler.maps import Array
 from onespike.compiler.spiking import Population, SpikingGraph
-from onespike.runtime.program import Program
+from onespike.runtime.arguments import check_type
+from onespike.runtime.program import Program, check_is_program
 from onespike.runtime.samples import as_samples, count, take
-
-if TYPE_CHECKING:
-    from onespike.runtime.verification.verify import Report
+from onespike.runtime.verification.verify import Report
 
 _INK, _ACCENT, _WINDOW = "#1f5fa8", "#c2410c", "#dbe7f5"
 _WIDTH, _ROW, _TALLEST = 9.0, 0.24, 14.0  # inches
@@ -46,6 +45,7 @@ class Plot(Figure):
 
 def outputs(report: Report) -> Plot:
     """The outputs decoded from spikes against the source's, and their differences."""
+    _check_is_report(report)
     program = report.program
     name = next(name for name in program.accuracy.spreads if report.worst.startswith(f'"{name}"'))
     got = program.score(report.examples, report.seed)[name].ravel()
@@ -63,6 +63,7 @@ def outputs(report: Report) -> Plot:
 
 def layers(report: Report) -> Plot:
     """Each layer's error, and the share of its values that saturate."""
+    _check_is_report(report)
     names, _, errors, saturation = zip(*report.layers, strict=True)
     return _bars(
         names,
@@ -75,6 +76,7 @@ def layers(report: Report) -> Plot:
 
 def cost(program: Program) -> Plot:
     """Each population's cores on the chip, and the synaptic operations that reach it."""
+    check_is_program(program)
     chip, graph = program.stats.chip, program.circuit.graph
     if chip is None:
         raise InputError('an ideal program has no cost on a chip; compile for "loihi"')
@@ -86,7 +88,7 @@ def cost(program: Program) -> Plot:
 
 def raster(program: Program, x: Any, sample: int = 0, seed: int = 0) -> Plot:
     """One sample's spikes, with each population's firing window shaded."""
-    graph, times = program.circuit.graph, _times(program, x, sample, seed)
+    times, graph = _times(program, x, sample, seed), program.circuit.graph
     plot, (axes,) = _plot(1.0 + _ROW * max(len(graph.populations), 12))
     axes.use_sticky_edges = False
     axes.set_xmargin(0.02)
@@ -115,7 +117,7 @@ def potential(
     seed: int = 0,
 ) -> Plot:
     """A neuron's potential for one sample, less noise; by default, one that fires mid-window."""
-    graph, times = program.circuit.graph, _times(program, x, sample, seed)
+    times, graph = _times(program, x, sample, seed), program.circuit.graph
     names = with_potentials(program)
     if population not in (None, *names) or not names:
         raise InputError(f"{population!r} has no potential; choose from {names}")
@@ -164,7 +166,12 @@ def _formal_potential(
     return total
 
 
+def _check_is_report(value: object) -> None:
+    check_type(value, Report, "a report, as onespike.verify gives")
+
+
 def _times(program: Program, x: Any, sample: int, seed: int) -> Array:
+    check_is_program(program)
     samples = as_samples(program.circuit.inputs, x)
     if sample not in range(count(samples)):
         raise InputError(f"there is no sample {sample!r}; choose from 0 to {count(samples) - 1}")

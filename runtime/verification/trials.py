@@ -12,7 +12,7 @@ import numpy as np
 from onespike.compiler.errors import InputError
 from onespike.compiler.ideal.model import check_count
 from onespike.compiler.maps import Array, per_unit
-from onespike.runtime.program import Chunk, Program
+from onespike.runtime.program import Chunk, Program, check_is_program
 from onespike.runtime.samples import Samples, as_samples, count, take
 
 CONFIDENCE = 0.999
@@ -59,6 +59,7 @@ def run_trials(
     executor: Executor | None = None,
 ) -> Trials:
     """Run the samples of `x` that are in range, in turn and over again, each with fresh noise."""
+    check_is_program(program)
     claim = program.guarantee
     if claim is None:
         raise InputError("this program makes no ε–δ claim; compile it with epsilon=")

@@ -17,7 +17,7 @@ from onespike.compiler.ideal.model import check_count
 from onespike.compiler.maps import Array
 from onespike.runtime.accuracy import Tally
 from onespike.runtime.formats.files import PathLike
-from onespike.runtime.program import Chunk, Program
+from onespike.runtime.program import Chunk, Program, check_is_program
 from onespike.runtime.samples import Samples, as_samples, count, take
 from onespike.runtime.verification.labels import Classifier
 from onespike.runtime.verification.layer_errors import layer_errors
@@ -155,8 +155,7 @@ def verify(
     With the `backend` "lava", the first `lava_samples` samples run there; with a `recording`, its
     spikes are compared instead; with "cpu", none are. The default is "lava" where that can run.
     """
-    if not isinstance(program, Program):
-        raise InputError("verify takes a program; make one with onespike.compile or onespike.load")
+    check_is_program(program)
     if backend is None:
         can_run = program.target == "loihi" and (lava_python or find_spec("lava"))
         backend = "lava" if can_run and recording is None else "cpu"
