@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from commands import done
 
@@ -56,6 +57,16 @@ def test_deployment(dense):
     dense.program.save("model.spk")
     np.save("x.npy", dense.x[:5])
     assert "Spikes    passed" in follow("".join(blocks("docs/deployment.md", "sh")))
+
+
+def test_theory(dense):
+    onnx.save(dense.model, "model.onnx")
+    patterns = np.random.default_rng(0).choice([-1, 1], (2, 32))
+    given = {"x": abs(dense.x), "patterns": patterns, "cues": patterns / 2}
+    Path("page.py").write_text("".join(blocks("docs/theory.md", "python")))
+    made = runpy.run_path("page.py", {"np": np, "onespike": onespike, **given})
+    assert made["y"] == pytest.approx(2 + np.sin(2) * np.cos(2), abs=0.02)
+    assert np.array_equal(np.sign(made["recalled"]), patterns)
 
 
 def test_from_scikit_learn_to_a_verified_run_in_lava():

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import command
 
-from onespike import cli
 from onespike.compiler.errors import InputError
 from onespike.runtime.deploy import deploy
 from onespike.runtime.formats import files
@@ -29,8 +29,8 @@ def run_script(script, *options, **environment):
     elsewhere.mkdir(exist_ok=True)
     (elsewhere / "onespike.py").write_text("raise ImportError('not on this host')")
     environment = {**os.environ, "PYTHONPATH": str(elsewhere), **environment}
-    command = [sys.executable, script, *options]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200, env=environment)
+    run = [sys.executable, script, *options]
+    return subprocess.run(run, capture_output=True, text=True, timeout=200, env=environment)
 
 
 @pytest.fixture(scope="module")
@@ -53,18 +53,15 @@ def hidden(dense):
 
 
 @pytest.fixture
-def verify(dense, x, tmp_path, monkeypatch, capsys):
-    """`onespike verify --recording`: its exit status, and its output with white space evened."""
+def verify(dense, x, tmp_path, monkeypatch):
+    """`onespike verify --recording`: its exit status, and all that it prints."""
     dense.program.save(tmp_path / "model.spk")
     np.save(tmp_path / "x.npy", x)
     monkeypatch.chdir(tmp_path)
 
     def run(recording):
-        command = ["onespike", "verify", "model.spk", "x.npy", "--recording", str(recording)]
-        monkeypatch.setattr(sys, "argv", command)
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, " ".join("".join(capsys.readouterr()).split())
+        status, out, err = command(f"verify model.spk x.npy --recording {recording}")
+        return status, out + err
 
     return run
 

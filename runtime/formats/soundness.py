@@ -138,7 +138,6 @@ def _check_inputs(program: Program) -> None:
     circuit, source = program.circuit, program.source
     given = [p.name for p in circuit.graph.populations if isinstance(p.neuron, Given)]
     _require(sorted(given) == sorted(port.layer for port in circuit.inputs), "the list of inputs")
-    _require(program.usual.means.keys() == {p.name for p in circuit.inputs}, "the usual data")
     for port in circuit.inputs:
         units = _units(circuit, port.layer)
         sound = math.prod(port.shape) == units and min(port.shape, default=1) > 0
