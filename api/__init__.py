@@ -5,8 +5,12 @@ y = program.run(x)
 assert onespike.verify(program, x).passed
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+# Or onnxruntime would report on the models that it loads to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from onespike import formal as formal

@@ -53,6 +53,13 @@ def test_commands_import_only_what_they_need():
     assert not modules_after("run model.spk x.npy -o y.npy --saturate") & slow
 
 
+def test_onnxruntime_keeps_no_telemetry(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    run = [sys.executable, "-m", "onespike", "inspect", "model.onnx"]
+    subprocess.check_output(run, env={"HOME": str(home)})
+    assert not list(home.rglob("*onnxruntime*"))
+
+
 def test_a_locale_that_lacks_a_letter():
     run = [sys.executable, "-m", "onespike", "inspect", "model.spk"]
     out = subprocess.check_output(run, env={**os.environ, "PYTHONIOENCODING": "ascii"})
