@@ -136,6 +136,14 @@ def test_the_check_notices_one_wrong_weight(samples):
         check_import(source, replace(graph, layers=(*layers, last)), inputs)
 
 
+def test_the_check_allows_for_onnxruntimes_sigmoid_near_zero(net):
+    y = net.op("Sigmoid", net.op("Gemm", "x", net.normal(4, 1), [-16.0]))
+    source = Source.read(net.build((4,), y))
+    x = net.normal(16, 4)
+    assert 0 < source.scores({"x": x})[y].max() < 1e-5
+    check_import(source, import_model(source), {"x": x})
+
+
 def test_the_check_names_a_sample_on_which_the_model_overflows(net):
     source = Source.read(net.build((1,), net.op("Exp", "x")))
     with pytest.raises(ModelError, match=r"NaN or infinity .* sample 1"):

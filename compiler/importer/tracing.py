@@ -14,6 +14,7 @@ from onespike.compiler.errors import ModelError
 from onespike.compiler.importer import limits
 from onespike.compiler.importer.ends import close_output, open_input
 from onespike.compiler.importer.expressions import Mixing, Refusal
+from onespike.compiler.importer.idioms import rewrite_idioms
 from onespike.compiler.importer.network import Layout, Network, Relayout
 from onespike.compiler.importer.nodes import Node, Value
 from onespike.compiler.importer.operators import OPERATORS
@@ -35,6 +36,7 @@ _EXPORT_AGAIN = "export the model again"
 def trace(source: Source, batch: int) -> LayerGraph | list[Refused]:
     """The layers of the model run on `batch` samples, or all that stands in their way."""
     model = model_of(source)
+    rewrite_idioms(model)
     layouts: dict[str, Layout | None] = {}
     while True:
         # What is not finite is refused where it is used.
