@@ -186,3 +186,28 @@ def test_one_wild_sample_among_many_is_named(narrow):
 def test_bad_options_are_explained(options, message):
     with pytest.raises(InputError, match=message):
         onespike.compile(mlp(), **options)
+
+
+@pytest.mark.parametrize(("head", "classes"), [("Softmax", 3), ("Sigmoid", 1)])
+def test_a_classifier_that_is_sure_of_its_training_set_still_serves_new_samples(head, classes):
+    model = mlp((20, 30, classes), "Tanh", head, gain=8)
+    x = uniform(model, 4000)
+    sure = (abs(reference(model, x) - 0.5) > 0.498).all(1)
+    program, new = onespike.compile(model, x[sure][:900]), uniform(model, 2000, 1)
+    assert relative_error(program.run(new), reference(model, new)) < 0.1
+
+
+def test_a_few_samples_must_pass_on_their_own():
+    """In the corners of the box, most units rest and so err less than on real samples."""
+    model = mlp((30, 20, 2), "Tanh", gain=3)
+    x = 0.2 * uniform(model, 1000)
+    program = onespike.compile(model, x[:40], input_range=(-3, 3))
+    assert worst_error(program, model, x[40:]) < 0.055
+
+
+@pytest.mark.parametrize(("samples", "draw"), [(40, "normal"), (1000, "lognormal")])
+def test_few_samples_and_heavy_tails_get_room_for_new_values(samples, draw):
+    model = mlp((50, 4, 1))
+    x = getattr(np.random.default_rng(0), draw)(0, 1.5, (samples + 20_000, 50))
+    code = onespike.compile(model, x[:samples], period=256).circuit.codes["x"]
+    assert np.mean((x < code.low) | (x > code.high)) < 0.15 / samples

@@ -15,6 +15,7 @@ from onespike.compiler.loihi.cost import check_fit
 from onespike.compiler.loihi.planning import PERIODS
 from onespike.compiler.source import Source
 from onespike.runtime.compiling import ideal
+from onespike.runtime.compiling.doubts import with_doubts
 from onespike.runtime.compiling.evidence import gather
 from onespike.runtime.compiling.examiner import Examiner
 from onespike.runtime.compiling.search import Search
@@ -63,7 +64,7 @@ def compile(
     check_import(source, graph, take(evidence.judged, slice(_CHECKED)))
 
     mark = tolerance or (ideal.TOLERANCE if target == "ideal" else _TOLERANCE)
-    examiner = Examiner(source, graph, evidence, mark, absolute_tolerance or 0)
+    examiner = Examiner(source, graph, with_doubts(source, evidence), mark, absolute_tolerance or 0)
     if claim:
         return ideal.compile_guaranteed(graph, examiner, noise or Noise(), claim, tolerance)
     if target == "ideal":

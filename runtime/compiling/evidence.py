@@ -26,13 +26,16 @@ _HEADROOM = 3  # tail lengths beyond the inputs that were seen
 _FEW_SIDES = 32
 _PIXELS = 64  # the fewest in a flat row that may be an image
 _SOME = 3  # real samples whose spread tells something
+_TELLING = 16  # and whose error does
+_HEAVIEST = 3  # the most that a heavy tail multiplies the headroom by
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """`box` and `fitted` are by input layer; `judged` is laid out as the model's inputs.
 
-    The fit has not seen the rows `unseen` of `judged`.
+    A program must pass on all of `judged`, and on the rows `unseen` alone: calibration samples that
+    the fit has not seen.
     The samples are `real` calibration data or, where there is too little, points of the box.
     Those come in kinds, and `kinds` holds the rows of `judged` that each one's spread is taken on.
     """
@@ -89,7 +92,8 @@ def gather(graph: LayerGraph, calibration: Any, input_range: Any) -> Evidence:
     kinds = [slice(mix[0] if narrow else 3 * each)]
     kinds += [slice(3 * each, None)] * (len(rows) >= _SOME)
     fitted = {name: _points(interval, mix, rng) for name, interval in box.items()}
-    return Evidence(box, fitted, judged, slice(None), tuple(kinds), real=False)
+    unseen = slice(3 * each if len(rows) >= _TELLING else 0, None)
+    return Evidence(box, fitted, judged, unseen, tuple(kinds), real=False)
 
 
 def _affordable(graph: LayerGraph) -> int:
@@ -109,8 +113,7 @@ def _seen_range(shape: Shape, seen: Array) -> Interval:
     """The range of each channel's samples, and as much more as is to be expected."""
     ordered = np.sort(seen.reshape(-1, shape.channels).T).T.astype(float)
     least, median, most = ordered[[0, len(ordered) // 2, -1]]
-    low = least - _HEADROOM * tail_length(-ordered)
-    high = most + _HEADROOM * tail_length(ordered[::-1])
+    low, high = least - _headroom(-ordered), most + _headroom(ordered[::-1])
 
     # Among flags, one that was never raised is likely a rare flag, not a constant.
     flags = np.isin(ordered, (0, 1)).all(0)
@@ -126,6 +129,15 @@ def _seen_range(shape: Shape, seen: Array) -> Interval:
         low = np.where(shares, dark, low.clip(dark))
         high = np.where(shares, bright, high.clip(max=bright))
     return Interval(per_unit(low, shape.size), per_unit(high, shape.size))
+
+
+def _headroom(descending: Array) -> Array:
+    """How far new values may pass each column's largest."""
+    tail, quarter = tail_length(descending), descending[: len(descending) // 4 + 1]
+    shoulder = (quarter - quarter[-1]).mean(0)  # in an exponential tail, the two are equal
+    if len(descending) < ENOUGH:  # so few extremes may lie close together by chance
+        tail = np.maximum(tail, shoulder)
+    return np.asarray(_HEADROOM * tail * (tail / shoulder.clip(1e-300)).clip(1, _HEAVIEST))
 
 
 def _given_range(port: InputPort, shape: Shape, given: Any) -> Interval:
