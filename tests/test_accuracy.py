@@ -172,6 +172,7 @@ def test_one_wild_sample_among_many_is_named(narrow):
     ("options", "message"),
     [
         ({}, "calibration=.*input_range="),
+        ({"calibration": np.arange(6.0)[None]}, "one calibration sample.*input_range="),
         ({"input_range": (1, 0)}, "low end above"),
         ({"input_range": (0, np.inf)}, "not finite"),
         ({"input_range": ([0, 0], [1, 1])}, "must be a pair"),
@@ -188,11 +189,12 @@ def test_bad_options_are_explained(options, message):
         onespike.compile(mlp(), **options)
 
 
-@pytest.mark.parametrize(("head", "classes"), [("Softmax", 3), ("Sigmoid", 1)])
+@pytest.mark.parametrize(("head", "classes"), [("Softmax", 3), ("Sigmoid", 1), ("Tanh", 1)])
 def test_a_classifier_that_is_sure_of_its_training_set_still_serves_new_samples(head, classes):
     model = mlp((20, 30, classes), "Tanh", head, gain=8)
     x = uniform(model, 4000)
-    sure = (abs(reference(model, x) - 0.5) > 0.498).all(1)
+    chances = abs(reference(model, x))
+    sure = ((chances > 0.998) | (chances < 0.002) & (head != "Tanh")).all(1)
     program, new = onespike.compile(model, x[sure][:900]), uniform(model, 2000, 1)
     assert relative_error(program.run(new), reference(model, new)) < 0.1
 
@@ -211,3 +213,11 @@ def test_few_samples_and_heavy_tails_get_room_for_new_values(samples, draw):
     x = getattr(np.random.default_rng(0), draw)(0, 1.5, (samples + 20_000, 50))
     code = onespike.compile(model, x[:samples], period=256).circuit.codes["x"]
     assert np.mean((x < code.low) | (x > code.high)) < 0.15 / samples
+
+
+def test_words_that_calibration_never_saw_may_still_come():
+    model, rng = mlp((400, 10, 2), "Relu"), np.random.default_rng(0)
+    present = rng.random((1300, 400)) < 1 / np.arange(1, 401) ** 1.1
+    x = (present * rng.uniform(0.5, 1, present.shape) * np.linspace(1, 4, 400)).astype(np.float32)
+    assert not x[:300].any(0).all()
+    assert worst_error(onespike.compile(model, x[:300]), model, x[300:]) < 0.06

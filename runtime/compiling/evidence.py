@@ -25,6 +25,7 @@ _VALUES = 2e7  # values of one layer, that a pass over the fitted samples may ta
 _HEADROOM = 3  # tail lengths beyond the inputs that were seen
 _FEW_SIDES = 32
 _PIXELS = 64  # the fewest in a flat row that may be an image
+_SELDOM = 8  # values that are too few to show a feature's range
 _SOME = 3  # real samples whose spread tells something
 _TELLING = 16  # and whose error does
 _HEAVIEST = 3  # the most that a heavy tail multiplies the headroom by
@@ -73,6 +74,11 @@ def gather(graph: LayerGraph, calibration: Any, input_range: Any) -> Evidence:
                 _check_inside(port, box[port.layer], seen, rows)
         elif seen is not None:
             box[port.layer] = _seen_range(shape, seen)
+            if len(seen) == 1 and np.array_equal(*box[port.layer]):
+                raise InputError(
+                    f'one calibration sample shows no range for input "{port.name}"; give more, '
+                    f"best {ENOUGH} or more, or input_range=(low, high) (--input-range LO HI)"
+                )
 
     if data and len(rows) >= ENOUGH:
         held = len(rows) // 3
@@ -119,6 +125,12 @@ def _seen_range(shape: Shape, seen: Array) -> Interval:
     flags = np.isin(ordered, (0, 1)).all(0)
     if (flags & (least < most)).any():
         low[flags], high[flags] = 0, 1
+
+    # In wide, sparse rows (words, say), a feature that was seldom seen may reach as far as its like.
+    moves = (ordered > least).sum(0)
+    seldom = (moves < _SELDOM) & (median == least)
+    if shape.channels >= _PIXELS and (like := seldom & (moves > 0)).sum() >= _SELDOM:
+        high[seldom] = np.maximum(high, least + np.quantile((high - least)[like], 0.75))[seldom]
 
     # An image may come as a flat row. Its rim is nearly always dark, but need not stay so.
     dark, bright = least.min(), most.max()
