@@ -221,3 +221,14 @@ def test_words_that_calibration_never_saw_may_still_come():
     x = (present * rng.uniform(0.5, 1, present.shape) * np.linspace(1, 4, 400)).astype(np.float32)
     assert not x[:300].any(0).all()
     assert worst_error(onespike.compile(model, x[:300]), model, x[300:]) < 0.06
+
+
+def test_a_threshold_that_hides_faint_errors_does_not_stop_the_search():
+    net = networks.Builder()
+    hidden = net.op("Tanh", net.dense("x", 6, 12))
+    model = net.model((6,), net.op("Sign", net.dense(hidden, 12, 1)))
+    smooth = net.model((6,), net.nodes[-2].output[0])
+    x = uniform(model, 2000)
+    x = x[abs(reference(smooth, x)[:, 0]) > 0.05]
+    program = onespike.compile(model, x[:900])
+    assert np.mean(program.run(x[900:]) == reference(model, x[900:])) > 0.998

@@ -20,6 +20,7 @@ Measure = Callable[[Values, Values], Array]  # squared errors by sample and part
 _PROBES = 32  # layers are disturbed in at most so many groups, so that time stays linear in depth
 _WORK = 2e9  # multiply-adds of one pass over the samples
 _FAINT = 0.25  # disturbances are scaled down by this, so that their effect is linear
+_UNSEEN = 1e-14  # stands for an effect too small to show
 _LEFT = 0.3  # the share of the weights' rounding error that error feedback leaves
 
 
@@ -82,6 +83,8 @@ def probe(
         ):
             got = graph.scores(samples, dict.fromkeys(group, disturb))
             found[[places[name] for name in group]] = measure(got, want).mean(0) / len(group)
+        # A threshold gate may hide every disturbance by chance. Then any layer may be the cause.
+        found[np.ix_([places[name] for name in names], ~found.any(0))] = _UNSEEN
         return found / _FAINT**2
 
     floor = np.array([floors.get(name, 1.0) for name in places])

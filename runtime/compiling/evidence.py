@@ -126,7 +126,7 @@ def _seen_range(shape: Shape, seen: Array) -> Interval:
     if (flags & (least < most)).any():
         low[flags], high[flags] = 0, 1
 
-    # In wide, sparse rows (words, say), a feature that was seldom seen may reach as far as its like.
+    # In wide, sparse rows (words, say), a feature seldom seen may reach as far as its like.
     moves = (ordered > least).sum(0)
     seldom = (moves < _SELDOM) & (median == least)
     if shape.channels >= _PIXELS and (like := seldom & (moves > 0)).sum() >= _SELDOM:

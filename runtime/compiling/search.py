@@ -7,9 +7,12 @@ from itertools import count
 
 import numpy as np
 
+from onespike.backends.cpu import Simulator
+from onespike.compiler.activations import IDENTITY
+from onespike.compiler.circuit import Circuit
 from onespike.compiler.construction import construct
 from onespike.compiler.errors import AccuracyError
-from onespike.compiler.layers import LayerGraph
+from onespike.compiler.layers import LayerGraph, Units
 from onespike.compiler.loihi.code import Grid
 from onespike.compiler.loihi.planning import Estimate, Planner
 from onespike.compiler.loihi.sensitivity import probe
@@ -24,6 +27,8 @@ from onespike.runtime.progress import Progress
 _PROBED_PERIOD = 128
 _TRIALS = 8  # programs to build at most, unless none of them passes
 _SAVING = 0.95  # a further trial must promise to cost less than this share of the best so far
+_TIE = 1.02  # costs this near count as equal, and the more accurate plan wins
+_CENTRING = 256  # samples on which the outputs' mean error is taken
 _MARGIN = 1.2  # of a period's pass mark over its error's bound, for data that differs a little
 
 
@@ -55,22 +60,20 @@ class Search:
         Each measurement corrects the planner's predictions, which then pick the next plan.
         """
         frontier = self._planner.frontier()
-        predicted = np.array([estimate.error for estimate in frontier])
+        costs, predicted = np.array([(estimate.cost, estimate.error) for estimate in frontier]).T
         failed, correction, aim = -1, 1.0, tolerance
         cheapest, budget = None, np.inf
         misses: list[tuple[Accuracy, Estimate]] = []
         with Progress("Searching") as advance:
             for trial in count():
                 pick = min(int(np.sum(predicted * correction > aim)), len(frontier) - 1)
-                pick = max(pick, failed + 1)
-                if pick == len(frontier) or frontier[pick].cost > budget:
-                    break
-                if cheapest and trial >= _TRIALS:
+                pick = max(int(np.sum(costs <= _TIE * costs[pick])) - 1, failed + 1)
+                if pick == len(frontier) or costs[pick] > budget or (cheapest and trial >= _TRIALS):
                     break
                 program = self._build(frontier[pick])
                 correction = program.accuracy.upper_bound / max(predicted[pick], 1e-30)
                 if program.accuracy.upper_bound <= tolerance:
-                    cheapest, budget, aim = program, _SAVING * frontier[pick].cost, tolerance
+                    cheapest, budget, aim = program, _SAVING * costs[pick], tolerance
                 else:
                     # Repeated misses mean an error that the planner cannot see, so aim ever lower.
                     failed, aim = pick, tolerance if cheapest else aim * 0.8 ** len(misses)
@@ -88,7 +91,25 @@ class Search:
     def _build(self, estimate: Estimate) -> Program:
         samples, real = self._evidence.fitted, self._evidence.real
         target = LoihiTarget(self._graph, self._profiles, samples, real, estimate.plan)
-        return self._examiner.examine(construct(self._graph, target))
+        circuit = construct(self._graph, target)
+        return self._examiner.examine(self._centred(circuit) if real else circuit)
+
+    def _centred(self, circuit: Circuit) -> Circuit:
+        """The circuit with the mean error of its linear outputs taken off their codes.
+
+        The fit does not see the potentials' truncation, which shows where outputs vary little.
+        """
+        samples = {name: x[:_CENTRING] for name, x in self._evidence.fitted.items()}
+        given = {name: circuit.codes[name].encode(x) for name, x in samples.items()}
+        times, codes = Simulator(circuit.graph).run(given), dict(circuit.codes)
+        outputs = {port.layer for port in circuit.outputs}
+        for layer, _, values in self._graph.walk(samples):
+            if layer.name in outputs and isinstance(layer, Units) and layer.activation is IDENTITY:
+                code = codes[layer.name]
+                errors = code.decode(times[:, circuit.graph.columns[layer.name]]) - values
+                shift = errors.reshape(-1, layer.shape.channels).mean(0)
+                codes[layer.name] = replace(code, low=code.low - shift, high=code.high - shift)
+        return replace(circuit, codes=codes)
 
     def _refusal(
         self, what: str, estimate: Estimate, accuracy: Accuracy, last_way: str
