@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,7 +19,10 @@ def jit(function: F) -> F:
     numba watches only the function's own file, and would keep code inlined from an older neighbour.
     """
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
-    return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # no folder can be written, so each process compiles anew
+        compiled.enable_caching()
+    return cast(F, compiled)
 
 
 @cache

@@ -124,11 +124,10 @@ class Accuracy:
     def upper_bound(self) -> float:
         """The measured error, with a margin for how few the samples were.
 
-        A mean of squares is near a gamma variable, whose shape is small when a few samples hold
-        most of the error. This is its 95% bound, by Wilson and Hilferty's approximation.
+        The margin is two standard errors of the mean square, and one more sample like the worst.
         """
-        shape = max(1.0, self.samples / self.variation**2)
-        return float(self.error / (1 - 1 / (9 * shape) - 1.65 / (3 * np.sqrt(shape))) ** 1.5)
+        margin = 2 * self.variation / np.sqrt(self.samples) + self.peak / self.samples
+        return self.error * float(np.sqrt(1 + margin))
 
     def tally(self, got: Scores, want: Scores) -> Tally:
         errors = self.squared_errors(got, want)

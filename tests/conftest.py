@@ -1,11 +1,10 @@
+import onespike  # isort: skip  # first, so that onnxruntime loads with its telemetry off
 from typing import NamedTuple
 
 import networks
 import numpy as np
 import onnx
 import pytest
-
-import onespike
 
 
 class Case(NamedTuple):

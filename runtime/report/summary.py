@@ -53,7 +53,7 @@ def of_report(report: Report) -> Summary:
 def of_program(program: Program) -> Summary:
     circuit, stats, accuracy = program.circuit, program.stats, program.accuracy
     unit = "steps" if stats.chip else "windows"
-    measured = "calibration samples apart from the fit" if accuracy.real else "points of the range"
+    measured = "calibration samples" if accuracy.real else "samples, with ranges from bounds"
     facts = {
         "Inputs": ", ".join(f'"{port.name}" {port.shape}' for port in circuit.inputs),
         "Outputs": ", ".join(f'"{port.name}" {port.shape}' for port in circuit.outputs),
