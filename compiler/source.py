@@ -75,6 +75,8 @@ class Source:
             x = np.reshape(inputs[name], (-1, *shape))
             if np.dtype(dtype).kind in "iu":
                 x = np.rint(x.astype(float)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            elif dtype == "bool":
+                x = np.rint(x.astype(float))
             cast[name] = np.ascontiguousarray(x, dtype)
         return cast
 

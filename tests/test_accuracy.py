@@ -4,6 +4,7 @@ import networks
 import numpy as np
 import pytest
 from networks import mlp, reference, relative_error, uniform
+from onnx import TensorProto
 
 import onespike
 from onespike.compiler.errors import AccuracyError, InputError, SaturationError
@@ -177,6 +178,7 @@ def test_one_wild_sample_among_many_is_named(narrow):
         ({"input_range": (0, np.inf)}, "not finite"),
         ({"input_range": ([0, 0], [1, 1])}, "must be a pair"),
         ({"input_range": 1}, "must be a pair"),
+        ({"input_range": (0, 1), "output": ["y"]}, "name of one tensor.*list"),
         ({"input_range": (0, 1), "calibration": np.full((3, 6), 255)}, "sample 0.*255, outside"),
         ({"input_range": (0, 1), "period": 48}, "power of two"),
         ({"input_range": (0, 1), "tolerance": 0}, "above 0"),
@@ -232,3 +234,13 @@ def test_a_threshold_that_hides_faint_errors_does_not_stop_the_search():
     x = x[abs(reference(smooth, x)[:, 0]) > 0.05]
     program = onespike.compile(model, x[:900])
     assert np.mean(program.run(x[900:]) == reference(model, x[900:])) > 0.998
+
+
+@pytest.mark.parametrize(("kind", "most"), [("INT64", 3), ("BOOL", 1)])
+def test_a_range_of_small_integers_is_judged_on_whole_points(kind, most):
+    net = networks.Builder()
+    hidden = net.op("Tanh", net.dense(net.op("Cast", "x", to=TensorProto.FLOAT), 6, 12))
+    model = net.model((6,), net.dense(hidden, 12, 2))
+    model.graph.input[0].type.tensor_type.elem_type = getattr(TensorProto, kind)
+    x = np.random.default_rng(0).integers(0, most + 1, (500, 6)).astype(kind.lower())
+    assert worst_error(onespike.compile(model, input_range=(0, most)), model, x) < 0.055

@@ -14,6 +14,7 @@ from onespike.compiler.importer import check_import, import_model
 from onespike.compiler.loihi.cost import check_fit
 from onespike.compiler.loihi.planning import PERIODS
 from onespike.compiler.source import Source
+from onespike.runtime.arguments import check_type
 from onespike.runtime.compiling import ideal
 from onespike.runtime.compiling.doubts import with_doubts
 from onespike.runtime.compiling.evidence import gather
@@ -55,12 +56,15 @@ def compile(
     With `epsilon`, each input in range is proven within it, but for a chance of `delta` (0.01).
     """
     _check_options(target, tolerance, absolute_tolerance, period)
+    check_type(output, str | None, "the name of one tensor as output")
     ideal.check_options(target, period, noise, epsilon, delta)
     claim = None if epsilon is None else Guarantee(epsilon, ideal.DELTA if delta is None else delta)
     source = Source.read(model, output, calibration)
     graph = import_model(source)
     graph = replace(graph, inputs=with_features(graph.inputs, calibration))
     evidence = gather(graph, calibration, input_range)
+    # Points of the box are judged as the model reads them: whole, where it takes integers.
+    evidence = replace(evidence, judged=take(source.cast(evidence.judged), slice(None)))
     check_import(source, graph, take(evidence.judged, slice(_CHECKED)))
 
     mark = tolerance or (ideal.TOLERANCE if target == "ideal" else _TOLERANCE)
