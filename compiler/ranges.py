@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,6 +50,13 @@ class Profile:
         points = np.concatenate([bottom[::-1], ordered[ranks], ordered[-1 - ranks][::-1], top])
         half = np.concatenate([np.exp(-_RARITIES[::-1]), np.diff(edges)]) / count
         return cls(activation, bounds, points.clip(*bounds), np.concatenate([half, half[::-1]]))
+
+    def stretched(self, factor: float) -> Profile:
+        """The profile of sums that lie so many times farther from their median."""
+        if self.points is None:
+            return self
+        median = self.points[len(self.points) // 2]
+        return replace(self, points=(median + factor * (self.points - median)).clip(*self.bounds))
 
     def choose(self, step: Callable[[Array], Array]) -> tuple[Interval, Array]:
         """The range at which clipping and rounding together do least harm, and its open ends.

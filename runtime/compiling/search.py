@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
 
@@ -17,7 +18,7 @@ from onespike.compiler.loihi.code import Grid
 from onespike.compiler.loihi.planning import Estimate, Planner
 from onespike.compiler.loihi.sensitivity import probe
 from onespike.compiler.loihi.target import LoihiTarget
-from onespike.compiler.ranges import profile_layers
+from onespike.compiler.ranges import Profile, profile_layers
 from onespike.runtime.accuracy import USELESS, Accuracy
 from onespike.runtime.compiling.evidence import ENOUGH
 from onespike.runtime.compiling.examiner import Examiner
@@ -28,6 +29,9 @@ _PROBED_PERIOD = 128
 _TRIALS = 8  # programs to build at most, unless none of them passes
 _SAVING = 0.95  # a further trial must promise to cost less than this share of the best so far
 _TIE = 1.02  # costs this near count as equal, and the more accurate plan wins
+_OUTLIER = 0.25  # if one sample holds this share of the squared error, ranges are tried
+_STRETCH = 1.5  # so much wider,
+_GAIN = 0.9  # and kept if they leave less than this share of the error
 _CENTRING = 256  # samples on which the outputs' mean error is taken
 _MARGIN = 1.2  # of a period's pass mark over its error's bound, for data that differs a little
 
@@ -46,7 +50,7 @@ class Search:
     def at_period(self, period: int, tolerance: float | None) -> Program:
         """The program of this period, whose pass mark follows from its error."""
         estimate = self._planner.at_period(period)
-        program = self._build(estimate)
+        program = self._build(estimate, self._profiles)
         accuracy = self._examiner.marked(program.accuracy, _MARGIN)
         most = USELESS if tolerance is None else tolerance
         if accuracy.upper_bound > most:
@@ -70,7 +74,7 @@ class Search:
                 pick = max(int(np.sum(costs <= _TIE * costs[pick])) - 1, failed + 1)
                 if pick == len(frontier) or costs[pick] > budget or (cheapest and trial >= _TRIALS):
                     break
-                program = self._build(frontier[pick])
+                program = self._widened(frontier[pick], tolerance)
                 correction = program.accuracy.upper_bound / max(predicted[pick], 1e-30)
                 if program.accuracy.upper_bound <= tolerance:
                     cheapest, budget, aim = program, _SAVING * costs[pick], tolerance
@@ -88,9 +92,25 @@ class Search:
         )
         raise self._refusal(what, estimate, accuracy, 'use target="ideal"')
 
-    def _build(self, estimate: Estimate) -> Program:
+    def _widened(self, estimate: Estimate, tolerance: float) -> Program:
+        """The plan's program, with wider ranges if it misses on account of a few samples.
+
+        Where those clip, no finer plan would help. Ranges that pay are kept for later plans.
+        """
+        program = self._build(estimate, self._profiles)
+        while self._evidence.real and program.accuracy.upper_bound > tolerance:
+            if program.accuracy.peak < _OUTLIER * program.accuracy.samples:
+                break
+            profiles = {name: p.stretched(_STRETCH) for name, p in self._profiles.items()}
+            wider = self._build(estimate, profiles)
+            if wider.accuracy.upper_bound > _GAIN * program.accuracy.upper_bound:
+                break
+            program, self._profiles = wider, profiles
+        return program
+
+    def _build(self, estimate: Estimate, profiles: Mapping[str, Profile]) -> Program:
         samples, real = self._evidence.fitted, self._evidence.real
-        target = LoihiTarget(self._graph, self._profiles, samples, real, estimate.plan)
+        target = LoihiTarget(self._graph, profiles, samples, real, estimate.plan)
         circuit = construct(self._graph, target)
         return self._examiner.examine(self._centred(circuit) if real else circuit)
 
