@@ -52,8 +52,8 @@ class Search:
         estimate = self._planner.at_period(period)
         program = self._build(estimate, self._profiles)
         accuracy = self._examiner.marked(program.accuracy, _MARGIN)
-        most = USELESS if tolerance is None else tolerance
-        if accuracy.upper_bound > most:
+        error, most = (accuracy.upper_bound, tolerance) if tolerance else (accuracy.error, USELESS)
+        if error > most:
             what = f"at period {period} the error is {_stated(accuracy)}, above {most:g}"
             raise self._refusal(what, estimate, accuracy, "let the compiler choose the period")
         return replace(program, accuracy=replace(accuracy, mark=min(accuracy.mark, most)))
