@@ -10,7 +10,7 @@ import numpy as np
 from onespike.compiler.layers import Layer, LayerGraph, Max, Units
 from onespike.compiler.maps import Array
 
-_WIDEST = 1e15  # bounds stop here, where no code can resolve anything, so that they never overflow
+WIDEST = 1e15  # bounds stop here, so that they never overflow; one that has is no longer proven
 _WORK = 1e10  # multiply-adds, and
 _VALUES = 2e7  # values of one layer, that tight bounds may take
 _PIECES = 1024  # the most that a box is cut into
@@ -71,7 +71,7 @@ def _hulls(graph: LayerGraph, pieces: Box, zonotopes: Zonotopes | None) -> dict[
                 low, high = values[source]
                 middle = middle + weights.apply((high + low) / 2)
                 radius = radius + weights.with_weights(abs(weights.weights)).apply((high - low) / 2)
-            sums = Interval(*np.clip([middle - radius, middle + radius], -_WIDEST, _WIDEST))
+            sums = Interval(*np.clip([middle - radius, middle + radius], -WIDEST, WIDEST))
         elif isinstance(layer, Max):
             sums = Interval(*map(layer.pool, values[layer.sources[0]]))
         else:

@@ -108,3 +108,11 @@ def test_the_confidence_bounds_are_clopper_and_pearsons(failures, passed):
     trials = Trials(0.01, 0.01, 1000, failures, 0.0)
     assert trials.rate_bound == pytest.approx(binomtest(failures, 1000).proportion_ci(0.998).high)
     assert trials.passed == passed
+
+
+def test_sums_past_what_bounds_hold_get_no_guarantee():
+    net = networks.Builder()
+    hidden = net.op("Relu", net.op("MatMul", "x", [[1e18, 2e18]]))
+    model = net.model((1,), net.op("MatMul", hidden, [[1e-18], [1e-18]]))
+    with pytest.raises(AccuracyError, match="cannot carry the bound"):
+        onespike.compile(model, input_range=(0, 1), target="ideal", epsilon=0.01)

@@ -43,8 +43,7 @@ def widened(seen: Interval, at_least: Array | float = 0.0) -> Interval:
 
 def survey(graph: LayerGraph, box: Mapping[str, Interval], data: Values) -> dict[str, Survey]:
     """Proven bounds over the box of input units, cut back where they far outreach the samples."""
-    with np.errstate(over="ignore", invalid="ignore"):  # in a deep network, bounds may overflow
-        bounds = bound_sums(graph, box)
+    bounds = bound_sums(graph, box)
     return {
         layer.name: _survey(layer, bounds[layer.name], sums, values)
         for layer, sums, values in graph.walk(data)

@@ -19,7 +19,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from onespike.compiler.bounds import Interval, bound_sums
+from onespike.compiler.bounds import WIDEST, Interval, bound_sums
 from onespike.compiler.errors import AccuracyError, InputError
 from onespike.compiler.ideal.curves import Curve
 from onespike.compiler.ideal.model import Noise, check_number
@@ -58,9 +58,8 @@ def derive(
     layers = [layer for layer in graph.layers if isinstance(layer, Units)]
     duration = len(layers) + 1 + PERIOD
     risk = claim.delta / (2 * sum(layer.shape.size for layer in graph.layers))
-    with np.errstate(over="ignore", invalid="ignore"):
-        bounds = bound_sums(graph, box)
-    if not all(np.isfinite(ends).all() for ends in bounds.values()):
+    bounds = bound_sums(graph, box)
+    if not all(np.abs(ends).max() < WIDEST for ends in bounds.values()):
         _check_rounding(np.inf, claim)
 
     def follow(errors: Array, relative: float = 0.0) -> dict[str, Curve]:
