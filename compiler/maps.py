@@ -144,6 +144,10 @@ class Sparse(LinearMap):
     def apply(self, x: Array) -> Array:
         return np.ascontiguousarray(x @ self.matrix().astype(x.dtype))
 
+    def totals(self, weights: Array | None = None) -> Array:
+        summed = self.weights if weights is None else weights
+        return np.bincount(self.targets, summed, self.outputs).astype(float)  # needs no scipy
+
     def unrolled(self) -> Sparse:
         kept = self.weights != 0
         return Sparse(self.weights[kept], self.sources[kept], self.targets[kept], *self.size)
@@ -251,4 +255,14 @@ class Conv(LinearMap):
             weights=self.weights.repeat(sources, 2).repeat(targets, 3),
             source=self.source.repeated(sources),
             target=self.target.repeated(targets),
+        )
+
+    def pooling(self, channels: int) -> Conv:
+        """Ones in the same windows, for each of this many channels apart."""
+        return replace(
+            self,
+            weights=np.ones((*self.weights.shape[:2], 1, channels)),
+            source=Shape(*self.source[:2], channels),
+            target=Shape(*self.target[:2], channels),
+            groups=channels,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -139,3 +139,8 @@ class OutputPort:
                 break
             rows = head(rows)
         return rows
+
+
+def layer_values(ports: Sequence[InputPort], samples: Mapping[str, Array]) -> dict[str, Array]:
+    """The input layers' values, for samples by input."""
+    return {port.layer: port.units(samples[port.name]) for port in ports}

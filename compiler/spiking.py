@@ -60,6 +60,9 @@ class Projection:
     response: Response
     delay: float = 0
 
+    def __str__(self) -> str:
+        return f'the projection from "{self.source}" to "{self.target}"'
+
 
 @dataclass(frozen=True, eq=False)
 class SpikingGraph:
@@ -76,9 +79,8 @@ class SpikingGraph:
         if len(self._by_name) < len(self.populations):
             raise GraphError("two populations have the same name; rename one")
         for projection in self.projections:
-            where = f'the projection from "{projection.source}" to "{projection.target}"'
             if not {projection.source, projection.target} <= self._by_name.keys():
-                raise GraphError(f"{where} names a population that the graph lacks")
+                raise GraphError(f"{projection} names a population that the graph lacks")
             source, target = self[projection.source], self[projection.target]
             synapses = projection.synapses
             fits = synapses.size == (source.size, target.size)
@@ -86,11 +88,13 @@ class SpikingGraph:
                 fits = (synapses.source, synapses.target) == (source.shape, target.shape)
             if not fits:
                 raise GraphError(
-                    f"{where} joins {synapses.size[0]} neurons to {synapses.size[1]}, "
+                    f"{projection} joins {synapses.size[0]} neurons to {synapses.size[1]}, "
                     f"but their shapes are {tuple(source.shape)} and {tuple(target.shape)}"
                 )
             if not projection.delay >= 0:
-                raise GraphError(f"{where} has the delay {projection.delay}; it must be 0 or more")
+                raise GraphError(
+                    f"{projection} has the delay {projection.delay}; it must be 0 or more"
+                )
 
     @cached_property
     def _by_name(self) -> dict[str, Population]:

@@ -13,8 +13,9 @@ import numpy as np
 from onespike.backends.lava.bundle.run import import_lava
 from onespike.backends.lava.bundle.watch import RunError
 from onespike.backends.lava.emit import check_target
-from onespike.backends.lava.recording import firing_steps, frame
+from onespike.backends.lava.recording import firing_steps
 from onespike.compiler.errors import BackendError, InputError
+from onespike.compiler.loihi.chip import frame
 from onespike.compiler.maps import Array
 from onespike.runtime.program import Program, check_is_program
 

@@ -16,6 +16,7 @@ from onespike.compiler.ideal.guarantee import Guarantee
 from onespike.compiler.layers import Values
 from onespike.compiler.loihi.code import GridCode
 from onespike.compiler.maps import Array
+from onespike.compiler.ports import layer_values
 from onespike.compiler.source import Source
 from onespike.runtime.accuracy import Accuracy, Scores
 from onespike.runtime.arguments import check_type
@@ -119,7 +120,7 @@ class Program:
     def encode(self, x: Any) -> dict[str, Array]:
         """The input populations' firing times for samples `x`."""
         samples = as_samples(self.circuit.inputs, x)
-        return self._spikes(self._inputs(take(samples, slice(None))))
+        return self._spikes(layer_values(self.circuit.inputs, take(samples, slice(None))))
 
     def decode(self, times: Array, layer: str) -> Array:
         """A layer's values, from all firing times `(samples, neurons)`."""
@@ -194,9 +195,6 @@ class Program:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def _inputs(self, samples: Samples) -> Values:
-        return {port.layer: port.units(samples[port.name]) for port in self.circuit.inputs}
-
     def _spikes(self, inputs: Values) -> dict[str, Array]:
         return {name: self.circuit.codes[name].encode(values) for name, values in inputs.items()}
 
@@ -204,7 +202,7 @@ class Program:
         self, read: Callable[[Program, Chunk], R], seed: int | None, job: tuple[int, Samples]
     ) -> R:
         first, samples = job
-        inputs = self._inputs(samples)
+        inputs = layer_values(self.circuit.inputs, samples)
         noise = {"seed": seed} if self.target == "ideal" else {}
         times = self.simulator.run(self._spikes(inputs), first_sample=first, **noise)
         return read(self, Chunk(first, samples, inputs, times))
@@ -219,7 +217,7 @@ class Program:
         from onespike.backends import lava
 
         first, samples = job
-        inputs, graph = self._inputs(samples), self.circuit.graph
+        inputs, graph = layer_values(self.circuit.inputs, samples), self.circuit.graph
         recording = lava.run(graph, self._spikes(inputs), python=python, progress=progress)
         return read(self, Chunk(first, samples, inputs, recording.times(graph, first)))
 

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import onespike
-from onespike.backends.lava.recording import frame
-from onespike.compiler.loihi.chip import Lif
+from onespike.compiler.loihi.chip import Lif, frame
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # it warns of any nengo newer than itself

@@ -28,10 +28,6 @@ def raw_bias(lif: Lif) -> Array:
     return np.asarray(lif.bias_mantissa.astype(np.int64) << lif.bias_exponent.astype(np.int64))
 
 
-def describe(projection: Projection) -> str:
-    return f'the projection from "{projection.source}" to "{projection.target}"'
-
-
 def checked_lif(population: Population) -> Lif:
     lif, where = population.neuron, f'population "{population.name}"'
     if not isinstance(lif, Lif):
@@ -47,7 +43,7 @@ def checked_lif(population: Population) -> Lif:
 
 def scale(projection: Projection) -> int:
     """What one unit of a halved weight, which has 8 bits, adds to the input."""
-    where, pulse = describe(projection), projection.response
+    where, pulse = str(projection), projection.response
     if not isinstance(pulse, Pulse):
         raise GraphError(f"{where} is not of Loihi's synapses; use the backend of its own target")
     _require(where, "exponent", pulse.exponent, LOIHI.exponent_min, LOIHI.exponent_max)
@@ -56,7 +52,7 @@ def scale(projection: Projection) -> int:
 
 def scaled(projection: Projection) -> LinearMap:
     """The synapses with their exponent multiplied in."""
-    where, synapses, factor = describe(projection), projection.synapses, scale(projection)
+    where, synapses, factor = str(projection), projection.synapses, scale(projection)
     _require(where, "delay", projection.delay, 0, LOIHI.delay)
     halves = synapses.weights / np.float32(2)
     _require(where, "halved weights", halves, LOIHI.weight_min // 2, LOIHI.weight_max // 2)

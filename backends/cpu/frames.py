@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onespike.backends.cpu.dynamics import ONE, RAW, State, step
-from onespike.backends.cpu.formats import checked_lif, describe, raw_bias, scale, scaled, window
+from onespike.backends.cpu.formats import checked_lif, raw_bias, scale, scaled, window
 from onespike.compiler.errors import GraphError, MisfireError
-from onespike.compiler.loihi.chip import FORGETFUL, LOIHI, Lif
-from onespike.compiler.maps import Array, LinearMap, Sparse
+from onespike.compiler.loihi.chip import FORGETFUL, LOIHI, Lif, frame
+from onespike.compiler.maps import Array, LinearMap
 from onespike.compiler.spiking import CLOCK, Population, Projection, SpikingGraph
 
 
@@ -49,8 +49,8 @@ class Frame:
             raise GraphError(
                 f'population "{name}" must be reset once a period, every {period} steps'
             )
-        first, _ = window(population)
-        start = first - (first - lif.reset_offset) % period
+        window(population)  # refuses one that is not of whole steps
+        start = frame(population)
         if start < 1:
             raise GraphError(f'population "{name}" is not reset before its window; open that later')
         projections = graph.into(name)
@@ -72,8 +72,8 @@ class Frame:
         """The sums of each neuron's positive and of its negative weights, both 0 or more."""
         up = down = np.zeros(self.population.size)
         for feed in self.feeds:
-            up = up + _totals(feed.synapses, np.maximum(feed.synapses.weights, 0))
-            down = down + _totals(feed.synapses, np.maximum(-feed.synapses.weights, 0))
+            up = up + feed.synapses.totals(np.maximum(feed.synapses.weights, 0))
+            down = down + feed.synapses.totals(np.maximum(-feed.synapses.weights, 0))
         return up, down
 
     @property
@@ -148,14 +148,12 @@ class Frame:
 def _feed(graph: SpikingGraph, projection: Projection, start: int) -> Feed:
     source, target = graph.columns[projection.source], graph.columns[projection.target]
     if source.start >= target.start:
-        raise GraphError(
-            f"{describe(projection)} runs backwards; put each source before its targets"
-        )
+        raise GraphError(f"{projection} runs backwards; put each source before its targets")
     synapses, shift = scaled(projection), 1 + int(projection.delay) - start
     first, last = (end + shift for end in window(graph[projection.source]))
     if first < 0 or last >= graph.period:
         raise MisfireError(
-            f"spikes of {describe(projection)} arrive at steps {start + first} to {start + last}, "
+            f"spikes of {projection} arrive at steps {start + first} to {start + last}, "
             f"outside the target's frame of {graph.period} steps from step {start}, and would "
             "count for another sample; compile the model again"
         )
@@ -172,7 +170,7 @@ def _drive(
         phases = clock[synapses.sources] + 1 + int(projection.delay) - start
         if (phases >= graph.period).any():
             raise MisfireError(
-                f"spikes of {describe(projection)} come too late for the first sample; "
+                f"spikes of {projection} come too late for the first sample; "
                 "compile the model again"
             )
         ticks.append((phases % int(graph.period), synapses))
@@ -188,10 +186,3 @@ def _drive(
 def _sum_of_decay(rate: int, steps: int) -> float:
     """The sum over some steps of a unit that decays at `rate`."""
     return float(((1 - rate / ONE) ** np.arange(steps)).sum())
-
-
-def _totals(synapses: LinearMap, weights: Array) -> Array:
-    """As `LinearMap.totals`, but with no need of scipy, which is slow to import."""
-    if isinstance(synapses, Sparse):
-        return np.bincount(synapses.targets, weights, synapses.outputs)
-    return synapses.totals(weights)

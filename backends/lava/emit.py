@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from onespike.backends.lava import bundle
-from onespike.backends.lava.recording import digest, frame
+from onespike.backends.lava.recording import digest
 from onespike.compiler.errors import BackendError
-from onespike.compiler.loihi.chip import Lif, Pulse
+from onespike.compiler.loihi.chip import UNROLL_LIMIT, Lif, Pulse, frame
 from onespike.compiler.maps import Array, Conv, Dense, LinearMap, Sparse
 from onespike.compiler.spiking import Given, Population, Projection, SpikingGraph
 
 MANIFEST, FORMAT = "network.json", "onespike bundle"
-UNROLL_LIMIT = 1 << 22  # synapses of a convolution above which Lava's `Conv` is worth its risks
 MAX_SYNAPSES = 1 << 28  # written out in a whole network; Lava holds about 30 bytes for each
 
 _SCRIPTS = ("run.py", "network.py", "stream.py", "watch.py")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from onespike.compiler.errors import InputError, MisfireError
-from onespike.compiler.loihi.chip import Lif
+from onespike.compiler.loihi.chip import frame
 from onespike.compiler.maps import Array
 from onespike.compiler.spiking import Population, SpikingGraph
 
@@ -93,15 +93,6 @@ def firing_steps(
             "`onespike verify` finds the first spike that differs from the CPU's"
         )
     return times.reshape(samples, population.size)
-
-
-def frame(population: Population) -> int:
-    """The first of the period's steps in which a spike belongs to the first sample."""
-    neuron = population.neuron
-    if not isinstance(neuron, Lif) or not neuron.reset_interval or not population.window:
-        return 1
-    opens = int(population.window.first)
-    return opens - (opens - int(neuron.reset_offset)) % int(neuron.reset_interval)
 
 
 def digest(value: SpikingGraph | Mapping[str, Array]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from onespike.compiler.errors import ModelError
 from onespike.compiler.layers import LayerGraph
 from onespike.compiler.maps import Array
+from onespike.compiler.ports import layer_values
 from onespike.compiler.source import Source
 
 _SAMPLES = 16
@@ -25,7 +26,7 @@ def check_import(source: Source, graph: LayerGraph, inputs: Mapping[str, Array])
     with np.errstate(all="ignore"):  # an overflow is the model's own, and is reported below
         got, rounded = (
             graph.scores(
-                {port.layer: port.units(inputs[port.name].astype(dtype)) for port in graph.inputs}
+                layer_values(graph.inputs, {name: x.astype(dtype) for name, x in inputs.items()})
             )
             for dtype in (np.float64, np.float32)
         )

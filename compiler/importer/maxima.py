@@ -10,7 +10,7 @@ from onespike.compiler.importer.algebra import composed, per_channel
 from onespike.compiler.importer.expressions import Affine, Expression, Step, peeled
 from onespike.compiler.importer.network import Network
 from onespike.compiler.layers import Layer, Max, Term, Units
-from onespike.compiler.maps import Array, Conv, Shape, per_unit
+from onespike.compiler.maps import Array, Conv, per_unit
 
 _FAR_BELOW = -1e15
 
@@ -51,22 +51,11 @@ def _pools(network: Network, x: Affine, windows: Conv) -> list[Conv]:
         if (weights.weights < 0).any() or (padded and not _never_negative(network.layers[source])):
             return []
         depth = weights.source.channels
-        pool = composed(_each_channel(weights, depth), _each_channel(windows, depth))
+        pool = composed(weights.pooling(depth), windows.pooling(depth))
         if not isinstance(pool, Conv) or (pool.taps() < 0).all(1).any() or not pool.weights.all():
             return []
         pools.append(pool)
     return pools if feeding.max() <= 1 and per_channel(x.bias, len(feeding)) is not None else []
-
-
-def _each_channel(conv: Conv, channels: int) -> Conv:
-    """Ones in the same windows, for each of this many channels apart."""
-    return replace(
-        conv,
-        weights=np.ones((*conv.weights.shape[:2], 1, channels)),
-        source=Shape(*conv.source[:2], channels),
-        target=Shape(*conv.target[:2], channels),
-        groups=channels,
-    )
 
 
 def _never_negative(layer: Layer) -> bool:

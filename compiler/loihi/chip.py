@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onespike.compiler.maps import Array
-from onespike.compiler.spiking import Neuron, Response
+from onespike.compiler.spiking import Neuron, Population, Response
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Formats:
 
 LOIHI = Formats()
 FORGETFUL = LOIHI.decay_one - 1  # the `du` with which a current lasts one step
+UNROLL_LIMIT = 1 << 22  # synapses of a convolution above which Lava's `Conv` is worth its risks
 LAST_STEP = 2**15 - 1  # firing steps are held as `int16`
 
 
@@ -67,3 +68,12 @@ class Pulse(Response):
     """
 
     exponent: int = 0
+
+
+def frame(population: Population) -> int:
+    """The first of the period's steps in which a spike belongs to the first sample."""
+    neuron = population.neuron
+    if not isinstance(neuron, Lif) or not neuron.reset_interval or not population.window:
+        return 1
+    opens = int(population.window.first)
+    return opens - (opens - int(neuron.reset_offset)) % int(neuron.reset_interval)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,8 +29,8 @@ class Plan:
     """The precision to build: a grid, and the layers with copies or a second weight digit."""
 
     grid: Grid
-    copies: Mapping[str, int] = field(default_factory=dict)
-    two_digits: frozenset[str] = frozenset()
+    copies: Mapping[str, int]
+    two_digits: frozenset[str]
 
 
 def choose_code(profile: Profile, grid: Grid, copies: int, opens: float) -> GridCode:
@@ -63,7 +63,7 @@ class LoihiTarget:
             del self._exact[name], self._delivered[name]
 
     def _code(self, layer: Layer, opens: float) -> GridCode:
-        copies = self._plan.copies.get(layer.name, 1)
+        copies = self._plan.copies[layer.name]
         return choose_code(self._profiles[layer.name], self._grid, copies, opens)
 
     def source(self, layer: Layer) -> Stage[GridCode]:
@@ -138,14 +138,9 @@ class LoihiTarget:
         source, period, copies = layer.sources[0], self._grid.period, code.copies
         self._keep(layer, layer.pool(self._exact[source]), layer.pool(self._delivered[source]))
         code = replace(code, window=Window(code.window.first + 1, code.window.last + 1))
-        windows, shape = layer.windows, layer.shape.repeated(copies)
-        synapses = replace(
-            windows,
-            weights=np.full((*windows.weights.shape[:2], 1, shape.channels), 2, np.int16),
-            source=windows.source.repeated(copies),
-            target=shape,
-            groups=shape.channels,
-        )
+        shape = layer.shape.repeated(copies)
+        ones = layer.windows.pooling(shape.channels)
+        synapses = ones.with_weights(2 * ones.weights.astype(np.int16))
         counts = synapses.totals()
         full = int(counts.max())
         if full > LARGEST_PULSE:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.compiler.loihi.chip import LOIHI
+from onespike.compiler.loihi.chip import LOIHI, UNROLL_LIMIT
 from onespike.compiler.maps import Array, Conv, Dense, LinearMap
 
 DIGIT = LOIHI.weight_max // 2  # a weight is twice a whole number up to this
-SHARED = 1 << 22  # a convolution of more synapses keeps exponent 0, all that Lava's `Conv` takes
 
 _BLOCK = 1024  # inputs whose covariance is taken together; time grows with its square
 _RUN = 64  # inputs that take the errors of all earlier runs in one matrix product
@@ -103,8 +102,8 @@ def exponent_for(weights: LinearMap, needed: Array, leading: bool) -> int:
     The leading projection rounds down, so that most channels use all of a weight's bits. The
     others round up, so that they seldom hold the scale back.
     """
-    if isinstance(weights, Conv) and weights.synapses > SHARED:
-        return 0
+    if isinstance(weights, Conv) and weights.synapses > UNROLL_LIMIT:
+        return 0  # the only one that Lava's `Conv` takes
     bits = np.log2(needed[needed > 0] / LOIHI.weight_max)
     if not bits.size:
         return 0

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _TOLERANCE = 0.05
-_CHECKED = 16  # samples on which the import must reproduce onnxruntime
 
 
 def compile(
@@ -65,7 +64,7 @@ def compile(
     evidence = gather(graph, calibration, input_range)
     # Points of the box are judged as the model reads them: whole, where it takes integers.
     evidence = replace(evidence, judged=take(source.cast(evidence.judged), slice(None)))
-    check_import(source, graph, take(evidence.judged, slice(_CHECKED)))
+    check_import(source, graph, evidence.judged)
 
     mark = tolerance or (ideal.TOLERANCE if target == "ideal" else _TOLERANCE)
     examiner = Examiner(source, graph, with_doubts(source, evidence), mark, absolute_tolerance or 0)

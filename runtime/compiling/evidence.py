@@ -12,7 +12,7 @@ from onespike.compiler.bounds import Interval
 from onespike.compiler.errors import InputError
 from onespike.compiler.layers import LayerGraph, Values
 from onespike.compiler.maps import Array, Shape, per_unit
-from onespike.compiler.ports import InputPort
+from onespike.compiler.ports import InputPort, layer_values
 from onespike.compiler.ranges import tail_length
 from onespike.runtime.samples import Samples, as_samples, count, take
 
@@ -49,10 +49,6 @@ class Evidence:
     real: bool
 
 
-def layer_values(graph: LayerGraph, samples: Samples) -> dict[str, Array]:
-    return {port.layer: port.units(samples[port.name]) for port in graph.inputs}
-
-
 def gather(graph: LayerGraph, calibration: Any, input_range: Any) -> Evidence:
     if calibration is None and input_range is None:
         raise InputError(
@@ -82,7 +78,7 @@ def gather(graph: LayerGraph, calibration: Any, input_range: Any) -> Evidence:
 
     if data and len(rows) >= ENOUGH:
         held = len(rows) // 3
-        fitted = layer_values(graph, take(data, slice(held, held + affordable)))
+        fitted = layer_values(graph.inputs, take(data, slice(held, held + affordable)))
         judged = take(data, slice(held if held >= _AMPLE else None))
         return Evidence(box, fitted, judged, slice(held), (slice(None),), real=True)
 

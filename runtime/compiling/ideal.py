@@ -17,8 +17,8 @@ from onespike.compiler.ideal.model import Noise, check_noise
 from onespike.compiler.ideal.target import Design, IdealTarget
 from onespike.compiler.layers import LayerGraph
 from onespike.compiler.maps import per_unit
+from onespike.compiler.ports import layer_values
 from onespike.runtime.accuracy import Accuracy, Scores
-from onespike.runtime.compiling.evidence import layer_values
 from onespike.runtime.compiling.examiner import Examiner
 from onespike.runtime.program import Program
 from onespike.runtime.samples import count, take
@@ -113,7 +113,7 @@ def _exact_scores(graph: LayerGraph, examiner: Examiner) -> Scores:
     judged = examiner.evidence.judged
 
     def scores(rows: slice) -> Scores:
-        inputs = layer_values(graph, take(judged, rows))
+        inputs = layer_values(graph.inputs, take(judged, rows))
         return graph.scores({name: x.astype(float) for name, x in inputs.items()})
 
     parts = list(spread(scores, chunks(count(judged), sum(x.shape.size for x in graph.layers))))

@@ -38,8 +38,7 @@ def check_program(program: Program) -> None:
     for population in graph.populations:
         _require(_sound_population(population, graph, stepped), f'population "{population.name}"')
     for projection in graph.projections:
-        where = f'the projection from "{projection.source}" to "{projection.target}"'
-        _require(_sound_projection(projection, graph, stepped), where)
+        _require(_sound_projection(projection, graph, stepped), str(projection))
     for name, code in circuit.codes.items():
         _require(name in graph.columns and _sound_code(code, graph, name, stepped), f'"{name}"')
     _check_inputs(program)

@@ -12,8 +12,9 @@ import numpy as np
 
 from onespike.backends import lava
 from onespike.backends.lava.emit import check_target
-from onespike.backends.lava.recording import DEVICES, Recording, digest, frame
+from onespike.backends.lava.recording import DEVICES, Recording, digest
 from onespike.compiler.errors import InputError
+from onespike.compiler.loihi.chip import frame
 from onespike.compiler.maps import Array
 from onespike.compiler.spiking import Population
 from onespike.runtime.batches import Advance, in_batches
