@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from onespike.compiler.errors import AccuracyError as AccuracyError
     from onespike.compiler.errors import OnespikeError as OnespikeError
     from onespike.compiler.errors import SaturationError as SaturationError
-    from onespike.compiler.ideal.model import Noise as Noise
+    from onespike.compiler.targets.ideal.model import Noise as Noise
     from onespike.runtime.compiling import compile as compile
     from onespike.runtime.deploy import deploy as deploy
     from onespike.runtime.embedding import decode_spikes as decode_spikes
     from onespike.runtime.embedding import encode_spikes as encode_spikes
     from onespike.runtime.embedding import lava_process as lava_process
-    from onespike.runtime.formats.storage import load as load
     from onespike.runtime.program import Program as Program
+    from onespike.runtime.program import load as load
     from onespike.runtime.theory.approximate import Coding as Coding
     from onespike.runtime.theory.approximate import approximate as approximate
     from onespike.runtime.verification.trials import run_trials as run_trials
@@ -38,7 +38,7 @@ else:
     _HOMES = {
         "AccuracyError": "compiler.errors",
         "Coding": "runtime.theory.approximate",
-        "Noise": "compiler.ideal.model",
+        "Noise": "compiler.targets.ideal.model",
         "OnespikeError": "compiler.errors",
         "Program": "runtime.program",
         "Report": "runtime.verification.verify",
@@ -49,7 +49,7 @@ else:
         "deploy": "runtime.deploy",
         "encode_spikes": "runtime.embedding",
         "lava_process": "runtime.embedding",
-        "load": "runtime.formats.storage",
+        "load": "runtime.program",
         "run_trials": "runtime.verification.trials",
         "verify": "runtime.verification.verify",
     }

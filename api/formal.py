@@ -7,9 +7,15 @@ net.connect("a", "v", weights=1.0, response=alpha(2.0), delay=1.0)
 spikes = net.run({"a": [[0.0, 0.5]]}, duration=20.0)["v"]
 """
 
-from onespike.compiler.ideal import inm
-from onespike.compiler.ideal.model import Noise
-from onespike.compiler.ideal.responses import alpha, double_exponential, linear, piecewise, sampled
+from onespike.compiler.targets.ideal import inm
+from onespike.compiler.targets.ideal.model import Noise
+from onespike.compiler.targets.ideal.responses import (
+    alpha,
+    double_exponential,
+    linear,
+    piecewise,
+    sampled,
+)
 from onespike.runtime.theory.distinctness import ElementDistinctness
 from onespike.runtime.theory.hopfield import Hopfield
 from onespike.runtime.theory.network import Network

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from onespike.compiler.maps import Array
+from onespike.compiler.ir.maps import Array
 
 Timing = dict[str, float]
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from onespike.backends.cpu.clock import run_clock
 from onespike.backends.cpu.frames import Frame
-from onespike.compiler.loihi.chip import LOIHI
-from onespike.compiler.maps import Array, Conv, Dense, LinearMap
-from onespike.compiler.spiking import CLOCK, SpikingGraph
+from onespike.compiler.ir.maps import Array, Conv, Dense, LinearMap
+from onespike.compiler.ir.spiking import CLOCK, SpikingGraph
+from onespike.compiler.targets.loihi.lif import DECAY_ONE, RAW
 
 Given = dict[str, Array]
 
@@ -27,8 +27,8 @@ def _frames(graph: SpikingGraph, given: Given) -> dict[str, Frame]:
 
 def _constants(frame: Frame) -> tuple[float, float, Array]:
     """What `u` and `v` keep each step, and the bias less what the chip's truncation takes."""
-    lif, one = frame.lif, LOIHI.decay_one
-    return 1 - (lif.du + 1) / one, 1 - lif.dv / one, (frame.bias - 0.5 * (lif.dv > 0)) / LOIHI.raw
+    lif, one = frame.lif, DECAY_ONE
+    return 1 - (lif.du + 1) / one, 1 - lif.dv / one, (frame.bias - 0.5 * (lif.dv > 0)) / RAW
 
 
 def in_brian2(graph: SpikingGraph, given: Given, output: str) -> tuple[float, Array]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
-from onespike.compiler.maps import Array
+from onespike.compiler.ir.maps import Array
 
 # By path, since lava-nc installs a package named "tests".
 Builder = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "networks.py"))["Builder"]

@@ -1,8 +1,15 @@
 """The errors that a user can cause. Each message says what is wrong, where, and the way on."""
 
+from typing import Any
+
 
 class OnespikeError(Exception):
-    """The root of every error that a user can cause."""
+    """The root of every error that a user can cause. One from compiling names its `stage`."""
+
+    stage = ""
+
+    def __str__(self) -> str:
+        return super().__str__() + (f" [stage: {self.stage}]" if self.stage else "")
 
 
 class ModelError(OnespikeError):
@@ -18,7 +25,14 @@ class AccuracyError(OnespikeError):
 
 
 class SaturationError(OnespikeError):
-    """Samples lie so far outside the compiled ranges that the results would be wrong."""
+    """Some results are too far from the source model's.
+
+    `rows` numbers the samples at fault, and `results` holds all, as `saturate=True` gives them.
+    """
+
+    def __init__(self, message: str, rows: Any = (), results: Any = None) -> None:
+        super().__init__(message)
+        self.rows, self.results = rows, results
 
 
 class MisfireError(OnespikeError):

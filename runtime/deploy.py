@@ -6,26 +6,37 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from onespike.backends.lava.emit import FORMAT, MANIFEST, check_target, emit
+from onespike.backends.lava.emit import FORMAT, MANIFEST
+from onespike.backends.table import choose_backend
+from onespike.compiler.analysis.samples import as_samples, count
+from onespike.compiler.arguments import check_path
 from onespike.compiler.errors import InputError
-from onespike.runtime.arguments import check_path
-from onespike.runtime.formats.files import MAX_UNPACKED, PathLike, writing
+from onespike.runtime.files import MAX_UNPACKED, PathLike, writing
 from onespike.runtime.program import Program, check_is_program
-from onespike.runtime.samples import as_samples, count
 
 _BYTES_PER_SPIKE = 8  # a step and a neuron
 
 
-def deploy(program: Program, x: Any, folder: PathLike, outputs_only: bool = False) -> Path:
+def deploy(
+    program: Program,
+    x: Any,
+    folder: PathLike,
+    outputs_only: bool = False,
+    *,
+    backend: str = "lava",
+    saturate: bool = False,
+) -> Path:
     """Write the bundle for samples `x` into `folder`, and return the path of its script.
 
     With `outputs_only` it records no other spikes, since a chip's input and output are slow.
+    Unless `saturate`, the samples are checked as `Program.run` checks them.
     An earlier bundle in `folder` is replaced; its recording and all other files are left alone.
     """
     check_is_program(program)
     check_path(folder)
     graph, folder = program.circuit.graph, Path(folder)
-    check_target(graph)
+    bundle = choose_backend(backend, program.target, "bundle").bundle
+    assert bundle
     samples = as_samples(program.circuit.inputs, x)
     record = {port.layer for port in program.circuit.outputs} if outputs_only else {*graph.columns}
     most = (MAX_UNPACKED // _BYTES_PER_SPIKE - (1 << 20)) // sum(graph[n].size for n in record)
@@ -34,7 +45,7 @@ def deploy(program: Program, x: Any, folder: PathLike, outputs_only: bool = Fals
             f"a recording holds {MAX_UNPACKED >> 30} GiB, which is {most:,} samples of this "
             "program; deploy fewer at a time, or record the outputs only"
         )
-    files = emit(graph, program.encode(samples), record)
+    files = bundle(graph, program.encode(samples, saturate=saturate), record)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         taken = [name for name in files if (folder / name).exists()]

@@ -13,10 +13,10 @@ import numpy as np
 from onespike.backends.lava.bundle.run import import_lava
 from onespike.backends.lava.bundle.watch import RunError
 from onespike.backends.lava.emit import check_target
-from onespike.backends.lava.recording import firing_steps
+from onespike.backends.recording import firing_steps
 from onespike.compiler.errors import BackendError, InputError
-from onespike.compiler.loihi.chip import frame
-from onespike.compiler.maps import Array
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.targets.loihi.lif import frame
 from onespike.runtime.program import Program, check_is_program
 
 
@@ -40,10 +40,13 @@ def lava_process(program: Program) -> Any:
     )
 
 
-def encode_spikes(program: Program, x: Any) -> dict[str, Array]:
-    """A raster for each input, with as many steps as the last sample needs to come out."""
+def encode_spikes(program: Program, x: Any, *, saturate: bool = False) -> dict[str, Array]:
+    """A raster for each input, with as many steps as the last sample needs to come out.
+
+    Unless `saturate`, the samples are checked as `Program.run` checks them.
+    """
     _check(program)
-    given, period = program.encode(x), int(program.circuit.graph.period)
+    given, period = program.encode(x, saturate=saturate), int(program.circuit.graph.period)
     rasters = {}
     for port in program.circuit.inputs:
         samples, neurons = given[port.layer].shape

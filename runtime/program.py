@@ -4,66 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+import networkx as nx
 import numpy as np
 
-from onespike.compiler.circuit import Circuit
-from onespike.compiler.errors import InputError
-from onespike.compiler.ideal.guarantee import Guarantee
-from onespike.compiler.layers import Values
-from onespike.compiler.loihi.code import GridCode
-from onespike.compiler.maps import Array
-from onespike.compiler.ports import layer_values
-from onespike.compiler.source import Source
-from onespike.runtime.accuracy import Accuracy, Scores
-from onespike.runtime.arguments import check_type
-from onespike.runtime.batches import Advance, in_batches
-from onespike.runtime.formats.files import PathLike
-from onespike.runtime.progress import Progress
-from onespike.runtime.samples import Samples, as_samples, count, take
-from onespike.runtime.spread import chunks, spread
-from onespike.runtime.stats import Stats
-from onespike.runtime.suspects import Suspects, Usual, check_kind, find_suspects, judge_suspects
-
-if TYPE_CHECKING:
-    from onespike.runtime.saturation import Clipping
+from onespike.compiler.analysis.accuracy import Scores
+from onespike.compiler.analysis.samples import Samples, as_samples, count, take
+from onespike.compiler.arguments import check_type
+from onespike.compiler.compiled import Compiled
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.ports import layer_values
+from onespike.runtime.check import Checked, compare_rows, refuse_faults
+from onespike.runtime.files import PathLike
+from onespike.runtime.simulation import Chunk, Simulation
+from onespike.runtime.spk.storage import read_program, write_program
+from onespike.runtime.summary import of_program
 
 R = TypeVar("R")
 
 
-class Chunk(NamedTuple):
-    """Some samples of a call, from its sample `first` on, with all their firing times."""
+class Program(Compiled):
+    """A network of single spikes, with the source model that it stands for."""
 
-    first: int
-    samples: Samples
-    inputs: Values
-    times: Array
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Program:
-    """A network of single spikes, with the source model that it stands for.
-
-    An ideal program that was compiled with `epsilon` has a `guarantee`.
-    """
-
-    circuit: Circuit
-    source: Source
-    accuracy: Accuracy
-    usual: Usual
-    guarantee: Guarantee | None = None
-
-    @cached_property
-    def target(self) -> str:
-        on_grid = isinstance(next(iter(self.circuit.codes.values())), GridCode)
-        return "loihi" if on_grid else "ideal"
-
-    @cached_property
-    def stats(self) -> Stats:
-        return Stats.of(self.circuit.graph)
+    @classmethod
+    def of(cls, compiled: Compiled) -> Program:
+        return cls(*(getattr(compiled, field.name) for field in fields(compiled)))
 
     def run(
         self,
@@ -77,22 +45,20 @@ class Program:
     ) -> Any:
         """The outputs for samples `x`, decoded from spikes; a dict by name if there are several.
 
-        Raises `SaturationError` if samples outside the compiled ranges put the error clearly past
-        the pass mark, unless `saturate` accepts their clipped results.
+        Each row is compared with the source model's result. `SaturationError` names the rows that
+        are too far from it, and carries all the results; `saturate` returns them unchecked.
         """
         samples = as_samples(self.circuit.inputs, x)
-        if not saturate:
-            check_kind(self, samples, seed)
-        read = Program._outputs if saturate else Program._checked_outputs
+        read = partial(Program._outputs, checked=not saturate)
         results: dict[str, Array] = {}
-        suspects, done = [], 0
-        for outputs, found in self.simulate(samples, read, backend, seed, executor, lava_python):
+        checks, done = [], 0
+        for outputs, checked in self.simulate(samples, read, backend, seed, executor, lava_python):
             done = _fill(results, outputs, done, count(samples))
-            if found:
-                suspects.append(found)
-        if suspects:
-            judge_suspects(self.accuracy, suspects, done)
-        return results if len(results) > 1 else next(iter(results.values()))
+            checks += [checked] if checked else []
+        y = results if len(results) > 1 else next(iter(results.values()))
+        if checks:
+            refuse_faults(self, samples, checks, y)
+        return y
 
     def trace(
         self,
@@ -111,24 +77,38 @@ class Program:
             done = _fill(results, times, done, count(samples))
         return results
 
+    def encode(self, x: Any, *, saturate: bool = False) -> dict[str, Array]:
+        """The input populations' firing times for samples `x`, a row for each period.
+
+        Unless `saturate`, the samples are first run here, and checked as `run` checks them.
+        """
+        samples = as_samples(self.circuit.inputs, x)
+        if not saturate:
+            self.run(samples, seed=0)
+        return self.circuit.encode(layer_values(self.circuit.inputs, take(samples, slice(None))))
+
     def save(self, path: PathLike) -> None:
         """Write the program, with its source model, to a `.spk` file."""
-        from onespike.runtime.formats.storage import save
+        write_program(self, path)
 
-        save(self, path)
-
-    def encode(self, x: Any) -> dict[str, Array]:
-        """The input populations' firing times for samples `x`."""
-        samples = as_samples(self.circuit.inputs, x)
-        return self._spikes(layer_values(self.circuit.inputs, take(samples, slice(None))))
-
-    def decode(self, times: Array, layer: str) -> Array:
-        """A layer's values, from all firing times `(samples, neurons)`."""
-        return self.circuit.codes[layer].decode(times[:, self.circuit.graph.columns[layer]])
+    def to_networkx(self) -> nx.MultiDiGraph:
+        """The spiking graph: a node for each population, and an edge for each projection."""
+        graph, exported = self.circuit.graph, nx.MultiDiGraph(period=self.circuit.graph.period)
+        for p in graph.populations:
+            exported.add_node(p.name, neurons=p.size, shape=tuple(p.shape), window=p.window)
+        for q in graph.projections:
+            exported.add_edge(
+                q.source,
+                q.target,
+                synapses=q.synapses.synapses,
+                delay=q.delay,
+                closes_loop=q.closes_loop,
+            )
+        return exported
 
     def scores(self, times: Array) -> Scores:
         """The floats on which error is measured, from all firing times."""
-        return {p.name: p.scores(self.decode(times, p.layer)) for p in self.circuit.outputs}
+        return self.circuit.scores(self.circuit.output_values(times))
 
     def score(self, samples: Samples, seed: int | None = None) -> Scores:
         """The scores of samples, simulated on the CPU."""
@@ -145,81 +125,28 @@ class Program:
         lava_python: PathLike | None = None,
     ) -> Iterator[R]:
         """What `read` makes of each chunk of the samples, in order. An executor pickles `read`."""
-        total, graph = count(samples), self.circuit.graph
-        if backend == "lava" and self.target == "loihi":
-            work = partial(self._in_lava, read, lava_python)
-            yield from in_batches(work, samples, graph.neurons, executor)
-        elif backend == "cpu":
-            if seed is None and self.target == "ideal":
-                seed = int(np.random.default_rng().integers(2**62))
-            jobs = ((rows.start, take(samples, rows)) for rows in chunks(total, graph.neurons))
-            results = spread(partial(self._on_cpu, read, seed), jobs, executor, brief=True)
-            with Progress("Simulating", total) as advance:
-                for result, rows in zip(results, chunks(total, graph.neurons), strict=True):
-                    advance(rows.stop - rows.start)
-                    yield result
-        else:
-            choices = '"cpu" or "lava"' if self.target == "loihi" else '"cpu"'
-            raise InputError(f"a program for {self.target} runs on {choices}, not {backend!r}")
+        simulation = self._on_cpu
+        if backend != simulation.backend:
+            simulation = Simulation(self.circuit, self.target, backend, lava_python)
+        return simulation.run(samples, partial(read, self), seed, executor)
 
-    @cached_property
+    @property
     def simulator(self) -> Any:
-        if self.target == "loihi":
-            from onespike.backends import cpu
-
-            return cpu.Simulator(self.circuit.graph)
-        from onespike.backends import formal
-
-        return formal.Simulator(self.circuit.graph)
-
-    @cached_property
-    def clipping(self) -> Clipping:
-        from onespike.runtime.saturation import Clipping  # numba is slow to import
-
-        return Clipping(self.circuit)
-
-    @cached_property
-    def usual_counts(self) -> Array:
-        return np.array([self.usual.clipped.get(layer, 0) for layer in self.clipping.layers])
+        """The CPU simulator of the program's target."""
+        return self._on_cpu.simulator
 
     def __repr__(self) -> str:
-        from onespike.runtime.report.summary import of_program
-
         return str(of_program(self))
 
     def _repr_html_(self) -> str:
-        from onespike.runtime.report.summary import of_program
-
         return of_program(self).html()
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def _spikes(self, inputs: Values) -> dict[str, Array]:
-        return {name: self.circuit.codes[name].encode(values) for name, values in inputs.items()}
-
-    def _on_cpu(
-        self, read: Callable[[Program, Chunk], R], seed: int | None, job: tuple[int, Samples]
-    ) -> R:
-        first, samples = job
-        inputs = layer_values(self.circuit.inputs, samples)
-        noise = {"seed": seed} if self.target == "ideal" else {}
-        times = self.simulator.run(self._spikes(inputs), first_sample=first, **noise)
-        return read(self, Chunk(first, samples, inputs, times))
-
-    def _in_lava(
-        self,
-        read: Callable[[Program, Chunk], R],
-        python: PathLike | None,
-        progress: Advance,
-        job: tuple[int, Samples],
-    ) -> R:
-        from onespike.backends import lava
-
-        first, samples = job
-        inputs, graph = layer_values(self.circuit.inputs, samples), self.circuit.graph
-        recording = lava.run(graph, self._spikes(inputs), python=python, progress=progress)
-        return read(self, Chunk(first, samples, inputs, recording.times(graph, first)))
+    @cached_property
+    def _on_cpu(self) -> Simulation:
+        return Simulation(self.circuit, self.target)
 
     def _times(self, chunk: Chunk) -> dict[str, Array]:
         return {name: chunk.times[:, at] for name, at in self.circuit.graph.columns.items()}
@@ -227,12 +154,17 @@ class Program:
     def _scores(self, chunk: Chunk) -> Scores:
         return self.scores(chunk.times)
 
-    def _outputs(self, chunk: Chunk) -> tuple[dict[str, Array], Suspects | None]:
-        ports = self.circuit.outputs
-        return {p.name: p.tensor(self.decode(chunk.times, p.layer)) for p in ports}, None
+    def _outputs(self, chunk: Chunk, checked: bool) -> tuple[dict[str, Array], Checked | None]:
+        values = self.circuit.output_values(chunk.times)
+        if not checked:
+            return self.circuit.tensors(values), None
+        got, want = self.circuit.scores(values), self.source.scores(chunk.samples)
+        return self.circuit.tensors(values), compare_rows(self.accuracy, got, want, chunk.first)
 
-    def _checked_outputs(self, chunk: Chunk) -> tuple[dict[str, Array], Suspects | None]:
-        return self._outputs(chunk)[0], find_suspects(self, chunk)
+
+def load(path: PathLike) -> Program:
+    """The program in a `.spk` file. Loading runs no code from the file, and reads no other."""
+    return Program.of(read_program(path))
 
 
 def check_is_program(value: object) -> None:

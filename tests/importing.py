@@ -7,9 +7,9 @@ from networks import Builder
 from onnx import TensorProto, helper
 
 from onespike.compiler.errors import ModelError
-from onespike.compiler.importer import import_model
-from onespike.compiler.layers import Input, Units
-from onespike.compiler.source import Source
+from onespike.compiler.frontend.reading import read_source
+from onespike.compiler.ir.layers import Input, Units
+from onespike.compiler.passes.importing import import_model
 
 
 class Net(Builder):
@@ -57,7 +57,7 @@ def outputs_of(graph, feeds):
 
 def imported(model, x=None):
     """The model's layer graph, once its values are seen to be onnxruntime's."""
-    graph = import_model(Source.read(model))
+    graph = import_model(read_source(model))
     batch = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or 5
     rng = np.random.default_rng(0)
     feeds = {p.name: rng.normal(size=(batch, *p.shape)) if x is None else x for p in graph.inputs}
@@ -92,5 +92,5 @@ def kinds(graph):
 
 def refusal(model, output=None):
     with pytest.raises(ModelError) as caught:
-        import_model(Source.read(model, output))
+        import_model(read_source(model, output))
     return str(caught.value)

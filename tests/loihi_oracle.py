@@ -7,9 +7,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from onespike.compiler.loihi.chip import Lif, Pulse
-from onespike.compiler.maps import Conv, Dense, Shape, Sparse
-from onespike.compiler.spiking import CLOCK, Given, Population, Projection, SpikingGraph, Window
+from onespike.compiler.ir.maps import Conv, Dense, Shape, Sparse
+from onespike.compiler.ir.spiking import CLOCK, Given, Population, Projection, SpikingGraph, Window
+from onespike.compiler.targets.hardware import Chip
+from onespike.compiler.targets.loihi.lif import Lif, Pulse
 
 
 def stream(graph, given):
@@ -82,7 +83,7 @@ class Builder:
         return self.populations[-1]
 
     def graph(self):
-        return SpikingGraph(tuple(self.populations), tuple(self.projections), self.period)
+        return SpikingGraph(tuple(self.populations), tuple(self.projections), self.period, Chip())
 
     def given(self, samples):
         size = samples, self.populations[1].size

@@ -1,5 +1,1 @@
 """The CPU simulator of the loihi target."""
-
-from onespike.backends.cpu.simulator import Simulator
-
-__all__ = ["Simulator"]

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from onespike.backends.cpu.dynamics import RAW, State, step
-from onespike.backends.cpu.formats import checked_lif, raw_bias, scaled
+from onespike.backends.cpu.dynamics import State, step
+from onespike.backends.cpu.formats import lif_of, raw_bias, scaled
 from onespike.compiler.errors import GraphError, MisfireError
-from onespike.compiler.maps import Array
-from onespike.compiler.spiking import CLOCK, SpikingGraph
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.spiking import CLOCK, SpikingGraph
+from onespike.compiler.targets.hardware import chip_of
+from onespike.compiler.targets.loihi.lif import RAW
 
 
 def run_clock(graph: SpikingGraph) -> Array:
     """The step at which each clock neuron fires, once it is seen to do so in every period."""
     clock, period = graph[CLOCK], int(graph.period)
-    lif = checked_lif(clock)
+    lif = lif_of(clock)
     bias = raw_bias(lif)
     if lif.reset_interval or any(p.source != CLOCK for p in graph.into(CLOCK)):
         raise GraphError("the clock must run by itself, with no reset and no other input")
@@ -36,7 +38,7 @@ def run_clock(graph: SpikingGraph) -> Array:
     history = State(0, *map(np.array, zip(*states, strict=True)))
     spikes = history.fired.reshape(2, period, -1)
     faults = {
-        "overflows": np.any([mask.any(0) for mask, _ in history.overflows()], axis=0),
+        "overflows": np.any([mask.any(0) for mask, _ in history.overflows(chip_of(graph))], axis=0),
         "does not fire exactly once a period": spikes[0].sum(0) != 1,
         "does not repeat itself": (spikes[0] != spikes[1]).any(0) | (after[0] != after[1]).any(0),
     }

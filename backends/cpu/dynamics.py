@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onespike.compiler.ir.maps import Array
 from onespike.compiler.jit import inlined
-from onespike.compiler.loihi.chip import FORGETFUL, LOIHI
-from onespike.compiler.maps import Array
+from onespike.compiler.targets.hardware import Chip
+from onespike.compiler.targets.loihi.lif import DECAY_ONE, FORGETFUL
 
-RAW = LOIHI.raw
-ONE = LOIHI.decay_one
-SHIFT = ONE.bit_length() - 1
+SHIFT = DECAY_ONE.bit_length() - 1
 
 
 @inlined
@@ -25,8 +24,13 @@ def decay(x: Any, rate: int, gentle: bool, signed: bool) -> Any:
     if gentle:
         whole, scaled = x, x * -rate
     else:
-        whole, scaled = (x >> SHIFT) * (ONE - rate), (x & (ONE - 1)) * (ONE - rate)
-    return whole + ((np.where(x < 0, scaled + (ONE - 1), scaled) if signed else scaled) >> SHIFT)
+        whole, scaled = (
+            (x >> SHIFT) * (DECAY_ONE - rate),
+            (x & (DECAY_ONE - 1)) * (DECAY_ONE - rate),
+        )
+    return whole + (
+        (np.where(x < 0, scaled + (DECAY_ONE - 1), scaled) if signed else scaled) >> SHIFT
+    )
 
 
 @inlined
@@ -55,11 +59,11 @@ class State(NamedTuple):
     v: Array
     fired: Array
 
-    def overflows(self) -> Iterator[tuple[Array, str]]:
+    def overflows(self, chip: Chip) -> Iterator[tuple[Array, str]]:
         """For each of the chip's registers, the neurons that overflow it, and that in words."""
         yield (
-            np.maximum(self.arriving, -1 - self.arriving) > LOIHI.accumulator,
+            np.maximum(self.arriving, -1 - self.arriving) > chip.accumulator,
             f"overflowed its 16-bit input accumulator at step {self.step}",
         )
         for value, word in (self.u, "current"), (self.v, "potential"):
-            yield abs(value) > LOIHI.potential, f"overflowed its 24-bit {word} at step {self.step}"
+            yield abs(value) > chip.potential, f"overflowed its 24-bit {word} at step {self.step}"

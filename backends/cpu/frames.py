@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.backends.cpu.dynamics import ONE, RAW, State, step
-from onespike.backends.cpu.formats import checked_lif, raw_bias, scale, scaled, window
+from onespike.backends.cpu.dynamics import State, step
+from onespike.backends.cpu.formats import lif_of, raw_bias, scale, scaled, window
 from onespike.compiler.errors import GraphError, MisfireError
-from onespike.compiler.loihi.chip import FORGETFUL, LOIHI, Lif, frame
-from onespike.compiler.maps import Array, LinearMap
-from onespike.compiler.spiking import CLOCK, Population, Projection, SpikingGraph
+from onespike.compiler.ir.maps import Array, LinearMap
+from onespike.compiler.ir.spiking import CLOCK, Population, Projection, SpikingGraph
+from onespike.compiler.targets.hardware import Chip, chip_of
+from onespike.compiler.targets.loihi.lif import DECAY_ONE, FORGETFUL, RAW, Lif, frame
 
 
 class Feed(NamedTuple):
@@ -34,6 +35,7 @@ class Feed(NamedTuple):
 class Frame:
     """Phase `p` is step `start + p`. In phase `pulses[k]`, the clock delivers `drive[k]`."""
 
+    chip: Chip
     population: Population
     lif: Lif
     start: int
@@ -44,19 +46,26 @@ class Frame:
 
     @classmethod
     def of(cls, graph: SpikingGraph, population: Population, clock: Array) -> Frame:
-        name, lif, period = population.name, checked_lif(population), int(graph.period)
+        name, lif, period = population.name, lif_of(population), int(graph.period)
         if lif.reset_interval != period:
             raise GraphError(
                 f'population "{name}" must be reset once a period, every {period} steps'
             )
-        window(population)  # refuses one that is not of whole steps
         start = frame(population)
         if start < 1:
             raise GraphError(f'population "{name}" is not reset before its window; open that later')
         projections = graph.into(name)
         feeds = tuple(_feed(graph, p, start) for p in projections if p.source != CLOCK)
         ticks = [p for p in projections if p.source == CLOCK]
-        return cls(population, lif, start, period, feeds, *_drive(graph, name, ticks, clock, start))
+        return cls(
+            chip_of(graph),
+            population,
+            lif,
+            start,
+            period,
+            feeds,
+            *_drive(graph, name, ticks, clock, start),
+        )
 
     @cached_property
     def bias(self) -> Array:
@@ -107,7 +116,7 @@ class Frame:
         if self.lif.du == FORGETFUL:
             held = deepest = np.zeros(1)
             for gap, pulse in zip(np.diff(self.pulses, prepend=0), self.drive, strict=True):
-                held = np.maximum(held * (1 - self.lif.dv / ONE) ** gap - pulse, 0)
+                held = np.maximum(held * (1 - self.lif.dv / DECAY_ONE) ** gap - pulse, 0)
                 deepest = np.maximum(deepest, held)
             depth = down + deepest
         else:
@@ -123,7 +132,7 @@ class Frame:
     @property
     def can_overflow(self) -> bool:
         arriving, *states = self._extremes
-        return arriving > LOIHI.accumulator or max(states) > LOIHI.potential
+        return arriving > self.chip.accumulator or max(states) > self.chip.potential
 
     @property
     def widest(self) -> float:
@@ -146,9 +155,7 @@ class Frame:
 
 
 def _feed(graph: SpikingGraph, projection: Projection, start: int) -> Feed:
-    source, target = graph.columns[projection.source], graph.columns[projection.target]
-    if source.start >= target.start:
-        raise GraphError(f"{projection} runs backwards; put each source before its targets")
+    source = graph.columns[projection.source]
     synapses, shift = scaled(projection), 1 + int(projection.delay) - start
     first, last = (end + shift for end in window(graph[projection.source]))
     if first < 0 or last >= graph.period:
@@ -185,4 +192,4 @@ def _drive(
 
 def _sum_of_decay(rate: int, steps: int) -> float:
     """The sum over some steps of a unit that decays at `rate`."""
-    return float(((1 - rate / ONE) ** np.arange(steps)).sum())
+    return float(((1 - rate / DECAY_ONE) ** np.arange(steps)).sum())

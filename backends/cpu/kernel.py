@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onespike.backends.cpu.dynamics import RAW, step
+from onespike.backends.cpu.dynamics import step
 from onespike.backends.cpu.synapses import bundle, deliver, deliver_bundles, deliver_shared
 from onespike.backends.cpu.tables import BLOCK, BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
@@ -22,9 +22,9 @@ from onespike.backends.cpu.vectors import (
     pointer,
     store,
 )
+from onespike.compiler.ir.maps import Array
 from onespike.compiler.jit import called, inlined, jit
-from onespike.compiler.loihi.chip import FORGETFUL
-from onespike.compiler.maps import Array
+from onespike.compiler.targets.loihi.lif import FORGETFUL, RAW
 
 SPIKE = 1 << 20  # a tally grows by this plus the phase: it counts spikes, and times a single one
 

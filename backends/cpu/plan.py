@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from onespike.backends.cpu.dynamics import ONE, RAW
 from onespike.backends.cpu.formats import window
 from onespike.backends.cpu.frames import Feed, Frame
 from onespike.backends.cpu.tables import (
@@ -24,8 +23,9 @@ from onespike.backends.cpu.tables import (
     records,
 )
 from onespike.backends.cpu.wiring import by_strip, cut, wire
-from onespike.compiler.maps import Array, Conv, Dense, Shape
-from onespike.compiler.spiking import SpikingGraph
+from onespike.compiler.ir.maps import Array, Conv, Dense, Shape
+from onespike.compiler.ir.spiking import SpikingGraph
+from onespike.compiler.targets.loihi.lif import DECAY_ONE, RAW
 
 
 def plan(graph: SpikingGraph, names: Sequence[str], frames: Mapping[str, Frame]) -> Tables:
@@ -107,7 +107,7 @@ class _Planner:
             du=frame.lif.du,
             dv=frame.lif.dv,
             threshold=RAW * frame.lif.vth,
-            gentle=frame.lif.dv * frame.widest + ONE < 2**31,
+            gentle=frame.lif.dv * frame.widest + DECAY_ONE < 2**31,
             strip=self.strips.add(strips),
             strips=len(strips),
             packs=packs,

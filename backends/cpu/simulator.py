@@ -9,14 +9,14 @@ import numpy as np
 
 from onespike.backends.cpu import kernel
 from onespike.backends.cpu.clock import run_clock
-from onespike.backends.cpu.dynamics import RAW
 from onespike.backends.cpu.formats import window
 from onespike.backends.cpu.frames import Frame
 from onespike.backends.cpu.plan import plan
 from onespike.compiler.errors import GraphError, InputError, MisfireError
-from onespike.compiler.loihi.chip import LOIHI
-from onespike.compiler.maps import Array
-from onespike.compiler.spiking import CLOCK, Given, Population, SpikingGraph
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.spiking import CLOCK, Given, Population, SpikingGraph
+from onespike.compiler.targets.hardware import chip_of
+from onespike.compiler.targets.loihi.lif import RAW
 
 
 class Fault(NamedTuple):
@@ -29,15 +29,13 @@ class Simulator:
     """Steps every neuron through every sample. Threads may share one; `run` releases the GIL."""
 
     def __init__(self, graph: SpikingGraph) -> None:
-        if graph.period not in range(1, LOIHI.period + 1):
-            raise GraphError(f"the period must be 1 to {LOIHI.period} steps, not {graph.period}")
-        self.graph = graph
+        self.graph, self._chip = graph, chip_of(graph)
         self._neurons = graph.neurons
         self._clock = run_clock(graph) if CLOCK in graph.columns else np.zeros(0, int)
         self._layers = [p for p in graph.populations if p.name != CLOCK]
         self._inputs = [p for p in self._layers if isinstance(p.neuron, Given)]
-        if not self._inputs or any(graph.into(p.name) for p in self._inputs):
-            raise GraphError("a graph needs input neurons, and no projection may lead to them")
+        if not self._inputs:
+            raise GraphError("a graph needs input neurons")
         self._frames = {
             p.name: Frame.of(graph, p, self._clock) for p in self._layers if p not in self._inputs
         }
@@ -45,10 +43,11 @@ class Simulator:
         # The kernel does not look for overflow, which the weights of a compiled graph rule out.
         self._suspects = [f.population for f in self._frames.values() if f.can_overflow]
 
-    def run(self, given: Mapping[str, Array], first_sample: int = 0) -> Array:
+    def run(self, given: Mapping[str, Array], *, first_sample: int = 0, seed: int = 0) -> Array:
         """All firing steps, `(samples, neurons)` by `graph.columns`, for those of the inputs.
 
-        A `MisfireError` names the first sample at fault, counting from `first_sample`.
+        A `MisfireError` names the first sample at fault, counting from `first_sample`. These
+        neurons have no noise, so the `seed` changes nothing.
         """
         times = self._start(given)
         sample, layer = kernel.simulate(times, *self._tables)
@@ -121,7 +120,7 @@ class Simulator:
             return
         spent = np.zeros((len(times), population.size), bool)
         for state in self._frames[population.name].replay(times):
-            for neurons, cause in state.overflows():
+            for neurons, cause in state.overflows(self._chip):
                 yield from _first(neurons, cause)
             yield from _first(state.fired & spent, f"fired a second time at step {state.step}")
             if not first <= state.step <= last:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.compiler.maps import Array
+from onespike.compiler.ir.maps import Array
 
 STRIP = 32  # neurons at most
 SLOTS = 4  # strips in a tile: enough independent vectors to hide the latency of a step

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onespike.backends.cpu.tables import STRIP
-from onespike.compiler.maps import Array, Conv, LinearMap, Shape
+from onespike.compiler.ir.maps import Array, Conv, LinearMap, Shape
 
 
 class Wiring(NamedTuple):

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.compiler.ideal.model import NOISE_KINDS, Formal
 from onespike.compiler.jit import inlined
+from onespike.compiler.targets.ideal.model import NOISE_KINDS, Formal
 
 _RANDOM, _EARLY, _LATE, _MIXED = map(NOISE_KINDS.index, ("random", "early", "late", "mixed"))
 _POTENTIAL, _THRESHOLD, _PATIENCE, _STREAMS = range(4)

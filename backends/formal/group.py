@@ -12,9 +12,9 @@ import numpy as np
 from onespike.backends.formal.firing import Rule
 from onespike.backends.formal.sweep import Wiring, sweep, workspace
 from onespike.compiler.errors import GraphError
-from onespike.compiler.ideal.model import Delayed, Formal, Piecewise
-from onespike.compiler.maps import Array
-from onespike.compiler.spiking import Population, Projection, SpikingGraph
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.spiking import Population, Projection, SpikingGraph
+from onespike.compiler.targets.ideal.model import Delayed, Formal, Piecewise
 
 Trains = Mapping[str, Array]  # by population, `(samples, neurons, spikes)`, padded with infinity
 

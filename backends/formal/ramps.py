@@ -16,10 +16,10 @@ import numpy as np
 
 from onespike.backends.formal.firing import Rule, branch, crossing, patience_of
 from onespike.backends.formal.group import Trains, neuron_of, response_of
-from onespike.compiler.ideal.model import Delayed, Pacemaker
+from onespike.compiler.ir.maps import Array, Conv, Dense, LinearMap, Sparse
+from onespike.compiler.ir.spiking import Population, Projection, SpikingGraph, Window
 from onespike.compiler.jit import jit
-from onespike.compiler.maps import Array, Conv, Dense, LinearMap, Sparse
-from onespike.compiler.spiking import Population, Projection, SpikingGraph, Window
+from onespike.compiler.targets.ideal.model import Delayed, Pacemaker
 
 _DENSE_BLOCK, _CONV_BLOCK = 32, 4  # samples that are summed together
 

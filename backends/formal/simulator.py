@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import networkx as nx
 import numpy as np
 
 from onespike.backends.formal.firing import branch
 from onespike.backends.formal.group import Group, Trains
 from onespike.backends.formal.ramps import Shortcut
+from onespike.compiler.arguments import check_count
 from onespike.compiler.errors import GraphError, MisfireError
-from onespike.compiler.ideal.model import Formal, Pacemaker, check_count
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.spiking import Given, Population, SpikingGraph
 from onespike.compiler.jit import jit
-from onespike.compiler.maps import Array
-from onespike.compiler.spiking import Given, Population, SpikingGraph
+from onespike.compiler.targets.ideal.model import Formal, Pacemaker
 
 _LONGEST = 1e12  # units of time, or intervals of the noise
 
@@ -45,7 +47,7 @@ class Simulator:
             if shortcuts and len(names) == 1
         }
 
-    def run(self, given: Mapping[str, Array], seed: int = 0, first_sample: int = 0) -> Array:
+    def run(self, given: Mapping[str, Array], *, first_sample: int = 0, seed: int = 0) -> Array:
         """Firing times `(samples, neurons)` of a graph whose neurons all fire once."""
         inputs = {name: times[:, :, None] for name, times in given.items()}
         trains = self.trains(inputs, len(next(iter(given.values()))), seed, first_sample)
@@ -90,16 +92,9 @@ def _sample_keys(root: Array, first_sample: int, samples: int) -> Array:
 def _loops_in_order(graph: SpikingGraph) -> list[tuple[str, ...]]:
     """The simulated populations, those of a recurrent loop together, each after its sources."""
     names = [p.name for p in graph.populations if not isinstance(p.neuron, Given | Pacemaker)]
-    upstream = {name: {name} for name in names}
-    for projection in graph.projections:
-        if projection.source in upstream:
-            for found in upstream.values():
-                if projection.target in found:
-                    found |= upstream[projection.source]
-    loops: dict[frozenset[str], list[str]] = {}
-    for name in sorted(names, key=lambda name: len(upstream[name])):
-        loops.setdefault(frozenset(upstream[name]), []).append(name)
-    return [tuple(loop) for loop in loops.values()]
+    loops = nx.condensation(graph.topology.subgraph(names))
+    members = (loops.nodes[loop]["members"] for loop in nx.topological_sort(loops))
+    return [tuple(sorted(loop, key=lambda name: graph.columns[name].start)) for loop in members]
 
 
 def _check_windows(population: Population, trains: Array, first_sample: int) -> None:

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onespike.backends.formal.firing import Rule, branch, crossing, patience_of
+from onespike.compiler.ir.maps import Array
 from onespike.compiler.jit import inlined, jit
-from onespike.compiler.maps import Array
 
 # A response under way. Its shape's knots run from `first` to `end`, and those within the stretch
 # at hand from `low` to `high`.

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from onespike.backends.digests import graph_digest, inputs_digest
 from onespike.backends.lava import bundle
-from onespike.backends.lava.recording import digest
 from onespike.compiler.errors import BackendError
-from onespike.compiler.loihi.chip import UNROLL_LIMIT, Lif, Pulse, frame
-from onespike.compiler.maps import Array, Conv, Dense, LinearMap, Sparse
-from onespike.compiler.spiking import Given, Population, Projection, SpikingGraph
+from onespike.compiler.ir.maps import Array, Conv, Dense, LinearMap, Sparse
+from onespike.compiler.ir.spiking import Given, Population, Projection, SpikingGraph
+from onespike.compiler.targets.loihi.kernels import UNROLL_LIMIT
+from onespike.compiler.targets.loihi.lif import Lif, Pulse, frame
 
 MANIFEST, FORMAT = "network.json", "onespike bundle"
 MAX_SYNAPSES = 1 << 28  # written out in a whole network; Lava holds about 30 bytes for each
@@ -34,10 +35,10 @@ def emit(
     inputs = {str(names.index(name)): times for name, times in given.items()}
     files = {
         MANIFEST: json.dumps(
-            {"format": FORMAT, "digest": digest(graph), **network}, indent=1
+            {"format": FORMAT, "digest": graph_digest(graph), **network}, indent=1
         ).encode(),
         "network.npz": _archive(arrays),
-        "inputs.npz": _archive({"digest": digest(given), **inputs}),
+        "inputs.npz": _archive({"digest": inputs_digest(given), **inputs}),
     }
     for script in _SCRIPTS:
         code = resources.files(bundle).joinpath(script).read_bytes()

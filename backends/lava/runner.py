@@ -12,10 +12,11 @@ import numpy as np
 
 from onespike.backends.lava.bundle.watch import PATIENCE, RunError, watch
 from onespike.backends.lava.emit import emit
-from onespike.backends.lava.recording import Recording
+from onespike.backends.recording import Recording
 from onespike.compiler.errors import BackendError
-from onespike.compiler.maps import Array
-from onespike.compiler.spiking import SpikingGraph
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.spiking import SpikingGraph
+from onespike.compiler.progress import Progress
 
 
 def run(
@@ -33,12 +34,11 @@ def run(
 
     def advance(share: float) -> None:
         nonlocal done
-        if progress:
-            progress((share - done) * samples)
+        (progress or bar)((share - done) * samples)
         done = share
 
     try:
-        with TemporaryDirectory() as folder:
+        with TemporaryDirectory() as folder, Progress("Running Lava", samples) as bar:
             for name, contents in emit(graph, given).items():
                 Path(folder, name).write_bytes(contents)
             command = [str(python or sys.executable), str(Path(folder, "run.py"))]

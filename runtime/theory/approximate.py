@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onespike.compiler.arguments import check_number
 from onespike.compiler.errors import AccuracyError, InputError
-from onespike.compiler.ideal.model import Noise, check_number
-from onespike.compiler.ideal.responses import as_floats, evaluated
-from onespike.compiler.ideal.universal import WIDTHS, HiddenLayer, box_points, ever_wider
-from onespike.compiler.maps import Array
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.targets.ideal.model import Noise
+from onespike.compiler.targets.ideal.responses import as_floats, evaluated
+from onespike.compiler.targets.ideal.universal import WIDTHS, HiddenLayer, box_points, ever_wider
 from onespike.runtime.compiling import compile
 from onespike.runtime.program import Program
 

@@ -8,17 +8,11 @@ from concurrent.futures import Executor
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onespike.compiler.arguments import check_count, check_number
 from onespike.compiler.errors import InputError
-from onespike.compiler.ideal.model import (
-    NO_NOISE,
-    Noise,
-    Piecewise,
-    check_count,
-    check_noise,
-    check_number,
-)
-from onespike.compiler.ideal.responses import as_floats, linear
-from onespike.compiler.maps import Array
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.targets.ideal.model import NO_NOISE, Noise, Piecewise, check_noise
+from onespike.compiler.targets.ideal.responses import as_floats, linear
 from onespike.runtime.theory.network import Network
 
 _TRIANGLE = linear(1.0)

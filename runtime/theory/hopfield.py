@@ -8,16 +8,17 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onespike.compiler.activations import Activation
-from onespike.compiler.bounds import Interval
+from onespike.compiler.analysis.bounds import Interval
+from onespike.compiler.arguments import check_count, check_number
 from onespike.compiler.errors import InputError
-from onespike.compiler.ideal.curves import Curve
-from onespike.compiler.ideal.model import NO_NOISE, Noise, check_count, check_noise, check_number
-from onespike.compiler.ideal.responses import as_floats
-from onespike.compiler.ideal.target import PERIOD, Design, IdealTarget
-from onespike.compiler.layers import Input, Term, Units
-from onespike.compiler.maps import Array, Dense, Shape
-from onespike.compiler.spiking import CLOCK, Given, Population, SpikingGraph
+from onespike.compiler.ir.activations import Activation
+from onespike.compiler.ir.layers import Input, Term, Units
+from onespike.compiler.ir.maps import Array, Dense, Shape
+from onespike.compiler.ir.spiking import CLOCK, Given, Population, SpikingGraph
+from onespike.compiler.targets.ideal.lowering import PERIOD, Design, IdealLowering
+from onespike.compiler.targets.ideal.model import NO_NOISE, Noise, check_noise
+from onespike.compiler.targets.ideal.polylines import Polyline
+from onespike.compiler.targets.ideal.responses import as_floats
 from onespike.runtime.theory.network import run_graph
 
 _TANH = Activation("tanh", np.tanh)
@@ -46,19 +47,19 @@ class Hopfield:
             raise InputError("weights and bias must be finite")
 
         shape, ones = Shape(1, 1, size), np.ones(size)
-        curve = Curve.following(_TANH, Interval(-_SATURATED, _SATURATED), _PRECISION)
+        curve = Polyline.following(_TANH, Interval(-_SATURATED, _SATURATED), _PRECISION)
         design = Design(curve, noise.band() / _PRECISION or 1.0, np.zeros((2, size), bool))
-        target = IdealTarget({"cue": Interval(-ones, ones)}, {"state": design}, noise)
+        target = IdealLowering({"cue": Interval(-ones, ones)}, {"state": design}, noise)
         cue = target.source(Input("cue", shape, ()))
         layer = Units("state", shape, (Term("cue", Dense(self.weights)),), self.bias * ones, _TANH)
         state = target.units(layer, {"cue": cue.code}, 0.0)
         self._cue, self._state = cue.code, state.code
         clock = Population(CLOCK, Shape(1, 1, 1), Given())
-        [neurons], [from_cue, *_] = state.part.populations, state.part.projections
-        self._populations = (clock, *cue.part.populations, replace(neurons, window=None))
+        [from_cue] = state.projections
+        self._populations = (clock, cue.population, replace(state.population, window=None))
         # A state comes back just as a cue would, were it given one period later.
         back = replace(from_cue, source="state", delay=PERIOD - state.code.window.first)
-        self._projections = (*state.part.projections, back)
+        self._projections = (from_cue, *state.pulses, back)
 
     @classmethod
     def storing(cls, patterns: ArrayLike, gain: float = 3.0, noise: Noise = NO_NOISE) -> Hopfield:

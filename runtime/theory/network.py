@@ -12,21 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onespike.backends.formal import Simulator
 from onespike.backends.formal.group import Trains
+from onespike.backends.formal.simulator import Simulator
+from onespike.compiler.arguments import check_count, check_number
 from onespike.compiler.errors import InputError
-from onespike.compiler.ideal.model import (
-    NO_NOISE,
-    Delayed,
-    Formal,
-    Noise,
-    Piecewise,
-    check_count,
-    check_number,
-)
-from onespike.compiler.ideal.responses import as_floats, piecewise
-from onespike.compiler.maps import Array, Shape
-from onespike.compiler.spiking import Given, Neuron, Population, Projection, SpikingGraph
+from onespike.compiler.ir.maps import Array, Shape
+from onespike.compiler.ir.spiking import Given, Neuron, Population, Projection, SpikingGraph
+from onespike.compiler.targets.ideal.model import NO_NOISE, Delayed, Formal, Noise, Piecewise
+from onespike.compiler.targets.ideal.responses import as_floats, piecewise
 from onespike.runtime.spread import chunks, spread
 
 _EVENTS = 64  # for each synapse of a sample, as a guess at how much work makes a chunk

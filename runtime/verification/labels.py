@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 from typing import Any
 
 import numpy as np
 
-from onespike.compiler.circuit import Circuit
+from onespike.compiler.analysis.accuracy import Scores
+from onespike.compiler.analysis.samples import as_array, folded
 from onespike.compiler.errors import InputError
-from onespike.compiler.maps import Array, per_unit
-from onespike.compiler.ports import Head
-from onespike.runtime.accuracy import Scores
-from onespike.runtime.formats.cells import is_number
-from onespike.runtime.samples import as_array, folded
+from onespike.compiler.ir.circuit import Circuit
+from onespike.compiler.ir.maps import Array, per_unit
+from onespike.compiler.ir.ports import Head, OutputPort
 
 _ROUNDING = 1e-3
 
@@ -23,24 +23,28 @@ _ROUNDING = 1e-3
 class Classifier:
     """The model's own choice of label, or else the largest score of its first output.
 
-    A single score chooses class 1 above `cut`: a half for a probability, zero for a logit.
+    A single score chooses class 1 above `cut`: a half for a probability, zero for a logit. The
+    classes are `evident` if the model ends in a label or a softmax; else only labels show them.
     """
 
     output: str
     scores: int
     heads: tuple[Head, ...]
     cut: float
+    evident: bool
 
     @classmethod
     def of(cls, circuit: Circuit) -> Classifier:
-        port = max(circuit.outputs, key=lambda port: port.chooses)
+        port = max(circuit.outputs, key=lambda port: (port.chooses, _softmax_of(port) is not None))
         code = circuit.codes[port.layer]
         units = circuit.units(port.layer)
         with np.errstate(all="ignore"):
-            ends = port.scores(per_unit(np.array([code.low, code.high]), units))
+            ends = port.scores(per_unit(np.repeat([code.low, code.high], port.frames, 0), units))
         probability = (abs(ends - 0.5) <= 0.5 + _ROUNDING).all()
         heads = tuple(dropwhile(lambda head: not head.chooses, port.heads))
-        return cls(port.name, ends.shape[1], heads, 0.5 if probability else 0.0)
+        if not heads and (softmax := _softmax_of(port)):  # a choice for each pixel, say
+            heads = (replace(softmax, operator="ArgMax", table=np.arange(softmax.width)),)
+        return cls(port.name, ends.shape[1], heads, 0.5 if probability else 0.0, bool(heads))
 
     @property
     def classes(self) -> Array:
@@ -101,10 +105,18 @@ class Classifier:
         return np.array([[spellings.get(folded(s), s) for s in row] for row in labels.tolist()])
 
 
+def _softmax_of(port: OutputPort) -> Head | None:
+    """The softmax in which an output ends, if it does."""
+    last = [head for head in port.heads if head.operator not in ("Exp", "Log", "ZipMap")][-1:]
+    return next((head for head in last if head.operator.endswith("Softmax")), None)
+
+
 def _number(label: object) -> float:
     if isinstance(label, bool | np.bool_):
         return float(label)
-    return float(str(label)) if is_number(str(label)) else np.nan
+    with suppress(ValueError):
+        return float(str(label))
+    return np.nan
 
 
 def _is_one_hot(rows: Array) -> bool:

@@ -6,17 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from onespike.compiler.layers import LayerGraph
-from onespike.compiler.maps import Array
-from onespike.runtime.program import Chunk, Program
-from onespike.runtime.samples import Samples, count
+from onespike.compiler.analysis.samples import Samples, count
+from onespike.compiler.ir.layers import LayerGraph
+from onespike.compiler.ir.maps import Array
+from onespike.runtime.program import Program
+from onespike.runtime.simulation import Chunk
 
 _FLOAT_NOISE = 1e-12  # of the mean square; a smaller variance is none
 
 
 def layer_errors(program: Program, samples: Samples, seed: int) -> dict[str, float | None]:
     """The RMS difference over the RMS spread, with all that earlier layers passed on."""
-    from onespike.compiler.importer import import_model  # slow to import
+    from onespike.compiler.passes.importing import import_model  # slow to import
 
     graph, circuit = import_model(program.source), program.circuit
     units = {name: circuit.units(name) for name in circuit.codes}
@@ -39,6 +40,6 @@ def _sums(graph: LayerGraph, program: Program, chunk: Chunk) -> dict[str, Array]
     sums = {}
     for layer, _, values in graph.walk(chunk.inputs):
         want = values.astype(float)
-        difference = program.decode(chunk.times, layer.name) - want
+        difference = program.circuit.decode(chunk.times, layer.name) - want
         sums[layer.name] = np.array([(difference**2).sum(0), want.sum(0), (want**2).sum(0)])
     return sums

@@ -10,17 +10,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onespike.backends import lava
+from onespike.backends.digests import graph_digest, inputs_digest
+from onespike.backends.lava import runner
 from onespike.backends.lava.emit import check_target
-from onespike.backends.lava.recording import DEVICES, Recording, digest
+from onespike.backends.recording import DEVICES, Recording
+from onespike.compiler.analysis.samples import Samples, as_samples, count
 from onespike.compiler.errors import InputError
-from onespike.compiler.loihi.chip import frame
-from onespike.compiler.maps import Array
-from onespike.compiler.spiking import Population
-from onespike.runtime.batches import Advance, in_batches
-from onespike.runtime.formats.files import PathLike, read_arrays, reading
-from onespike.runtime.program import Chunk, Program
-from onespike.runtime.samples import Samples, as_samples, count
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.spiking import Population
+from onespike.compiler.targets.loihi.lif import frame
+from onespike.runtime.batches import in_batches
+from onespike.runtime.files import PathLike, read_arrays, reading
+from onespike.runtime.program import Program
+from onespike.runtime.simulation import Chunk
 
 Kind = Literal["early", "late", "missing", "extra", "shift"]
 
@@ -110,11 +112,11 @@ def compare(
 
 
 def _run_and_compare(
-    program: Program, python: PathLike | None, progress: Advance, job: tuple[int, Samples]
+    program: Program, python: PathLike | None, job: tuple[int, Samples]
 ) -> Comparison:
     start, samples = job
-    given = program.encode(samples)
-    recording = lava.run(program.circuit.graph, given, python=python, progress=progress)
+    given = program.encode(samples, saturate=True)
+    recording = runner.run(program.circuit.graph, given, python=python)
     found = _compare(program, samples, recording)
     first = found.first and replace(found.first, sample=start + found.first.sample)
     return replace(found, first=first)
@@ -122,11 +124,12 @@ def _run_and_compare(
 
 def _check_origin(program: Program, samples: Samples, recording: Recording) -> None:
     graph = program.circuit.graph
-    if recording.network != digest(graph):
+    if recording.network != graph_digest(graph):
         raise InputError(
             "the recording was made from another program; verify the .spk file that was deployed"
         )
-    if recording.samples != count(samples) or recording.inputs != digest(program.encode(samples)):
+    given = program.encode(samples, saturate=True)
+    if recording.samples != count(given) or recording.inputs != inputs_digest(given):
         raise InputError(
             f"the recording was made from other inputs ({recording.samples} samples) than these "
             f"{count(samples)}; give the samples that were deployed, in the same order"

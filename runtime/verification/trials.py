@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from onespike.compiler.analysis.samples import Samples, as_samples, count, take
+from onespike.compiler.arguments import check_count
 from onespike.compiler.errors import InputError
-from onespike.compiler.ideal.model import check_count
-from onespike.compiler.maps import Array, per_unit
-from onespike.runtime.program import Chunk, Program, check_is_program
-from onespike.runtime.samples import Samples, as_samples, count, take
+from onespike.compiler.ir.maps import Array, per_unit
+from onespike.runtime.program import Program, check_is_program
+from onespike.runtime.simulation import Chunk
 
 CONFIDENCE = 0.999
 _FEWEST, _MOST = 1000, 10_000  # trials by default; between them, enough to expect 10 failures

@@ -16,7 +16,7 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 from onespike.backends.lava.bundle.network import Network, join
 from onespike.backends.lava.emit import describe
-from onespike.compiler.spiking import SpikingGraph
+from onespike.compiler.ir.spiking import SpikingGraph
 
 
 class SpikingProcess(AbstractProcess):  # type: ignore[misc]

@@ -1,0 +1,1 @@
+"""The files that users hand over or get: arrays and tables."""

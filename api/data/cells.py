@@ -1,0 +1,67 @@
+"""Numbers as tables spell them. A comma is read only where the table shows what it means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from onespike.compiler.ir.maps import Array
+
+_SWAPPED = str.maketrans(",.", ".,")
+_GROUPED = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d+)?")
+_SURELY_DECIMAL = re.compile(r"[-+]?(0,\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d+)?")
+_NO_LETTERS = re.compile(r"\W*\d[\W\d]*([eE][-+]?\d+)?")
+
+
+class Spelling(NamedTuple):
+    """Whether a comma is the decimal mark, and whether the other mark groups thousands."""
+
+    decimal_comma: bool
+    grouped: bool
+
+    @classmethod
+    def of(cls, cells: Sequence[str], decimal_comma: bool) -> Spelling:
+        """What `cells` show: 1,200.5 and 1.200,5 do, as does 1,5 with no 1.5 beside it."""
+        if not decimal_comma and _shows_groups(cells):
+            return cls(decimal_comma=False, grouped=True)
+        if _shows_groups([cell.translate(_SWAPPED) for cell in cells]):
+            return cls(decimal_comma=True, grouped=True)
+        points = any("." in cell and is_number(cell) for cell in cells)
+        shown = not points and any(map(_SURELY_DECIMAL.fullmatch, cells))
+        return cls(decimal_comma or shown, grouped=False)
+
+    def numbers(self, cells: Sequence[str]) -> Array:
+        """The cells as numbers, with NaN for any that is none."""
+        if self.decimal_comma:
+            cells = [cell.translate(_SWAPPED) for cell in cells]
+        try:
+            return np.fromiter(map(float, cells), float, len(cells))
+        except ValueError:
+            return np.array([self._number(cell.strip().replace("−", "-")) for cell in cells])
+
+    def _number(self, cell: str) -> float:
+        if self.grouped and _GROUPED.fullmatch(cell):
+            cell = cell.replace(",", "")
+        with suppress(ValueError):
+            return float(cell)
+        return np.nan
+
+
+def is_number(cell: str) -> bool:
+    with suppress(ValueError):
+        float(cell)
+        return True
+    return False
+
+
+def looks_numeric(cell: str) -> bool:
+    """Whether `cell` is a number in some spelling, even one that is refused."""
+    return is_number(cell) or bool(_NO_LETTERS.fullmatch(cell))
+
+
+def _shows_groups(cells: Sequence[str]) -> bool:
+    return any("." in cell and _GROUPED.fullmatch(cell) for cell in cells)

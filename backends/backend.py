@@ -1,0 +1,58 @@
+"""What a backend is: the things that it can do with a spiking graph, which is all that it sees.
+
+`given` holds the firing times `(samples, neurons)` of each input population, by name. Its rows
+follow each other a period apart.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.spiking import SpikingGraph
+from onespike.compiler.targets.target import Target
+
+Given = Mapping[str, Array]
+Interpreter = str | os.PathLike[str] | None  # another Python, for a backend that starts one
+
+
+class Simulator(Protocol):
+    def run(self, given: Given, *, first_sample: int = 0, seed: int = 0) -> Array:
+        """All firing times `(samples, neurons)`, laid out by `graph.columns`.
+
+        Messages, and any noise, count the samples from `first_sample`.
+        """
+
+
+class Live(Protocol):
+    def step(self, given: Given) -> Mapping[str, Array]:
+        """For one sample, the firing times `(1, neurons)` of the populations that are recorded.
+
+        In a graph with loops, each step is the frame after the one before.
+        """
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A backend has those of `simulator`, `live`, `bundle` and `export` that it can do.
+
+    A simulator is `threaded` if it runs in this process, where threads can share out small chunks.
+    Otherwise it starts processes of its own, and is given large batches, one at a time.
+
+    `bundle(graph, given, record, **options)` gives the files, by name, of a folder whose `run.py`
+    records the spikes of the populations named in `record`.
+    """
+
+    name: str
+    target: Target
+    simulator: Callable[[SpikingGraph, Interpreter], Simulator] | None = None
+    threaded: bool = True
+    live: (
+        Callable[[SpikingGraph, Collection[str], Interpreter], AbstractContextManager[Live]] | None
+    ) = None
+    bundle: Callable[..., dict[str, bytes]] | None = None
+    export: Callable[..., Any] | None = None

@@ -1,0 +1,1 @@
+"""Export to NIR, the Neuromorphic Intermediate Representation."""

@@ -1,0 +1,1 @@
+"""The PyNN backend: a bundle for NEST, Brian2 or SpiNNaker."""

@@ -1,0 +1,1 @@
+"""The scripts of a PyNN bundle. They import nothing of onespike."""

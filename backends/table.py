@@ -1,0 +1,33 @@
+"""The backends. A new one is one entry here; each loads its libraries only when it is used."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from onespike.backends.backend import Backend
+from onespike.backends.cpu.entry import CPU
+from onespike.backends.formal.entry import FORMAL
+from onespike.backends.lava.entry import LAVA
+from onespike.compiler.errors import InputError
+
+BACKENDS = (CPU, FORMAL, LAVA)
+
+Ability = Literal["simulator", "live", "bundle", "export"]
+_VERBS = {"simulator": "runs on", "live": "streams on", "bundle": "deploys to", "export": "goes to"}
+
+
+def backends_for(target: str, ability: Ability) -> dict[str, Backend]:
+    """By name, the backends that can do this with a program for the target of this name."""
+    return {b.name: b for b in BACKENDS if b.target.name == target and getattr(b, ability)}
+
+
+def choose_backend(name: object, target: str, ability: Ability) -> Backend:
+    able = backends_for(target, ability)
+    if isinstance(name, str) and name in able:
+        return able[name]
+    choices = " or ".join(f'"{known}"' for known in able) or "no backend"
+    others = [b.target.name for b in BACKENDS if b.name == name and getattr(b, ability)]
+    raise InputError(
+        f"a program for {target} {_VERBS[ability]} {choices}, not {name!r}"
+        + "".join(f"; compile for the target {other}" for other in others[:1])
+    )

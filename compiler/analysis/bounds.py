@@ -1,0 +1,131 @@
+"""Proven bounds on every unit's sum, over a box of inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from onespike.compiler.ir.layers import Input, Layer, LayerGraph, Max, Units, unknown_kind
+from onespike.compiler.ir.maps import Array
+
+WIDEST = 1e15  # bounds stop here, so that they never overflow; one that has is no longer proven
+_WORK = 1e10  # the multiply-adds that tight bounds may take
+_VALUES = 2e7  # the values of one layer that tight bounds may hold at once
+_PIECES = 1024  # the most pieces that a box is cut into
+_CELLS = 64  # the intervals on which an activation is compared with its chord
+
+
+class Interval(NamedTuple):
+    low: Array
+    high: Array
+
+    def per_channel(self, channels: int) -> Interval:
+        """The hull of each channel's units."""
+        return Interval(
+            self.low.reshape(-1, channels).min(0), self.high.reshape(-1, channels).max(0)
+        )
+
+
+Box = Mapping[str, Interval]  # by input layer
+
+
+def bound_sums(graph: LayerGraph, box: Box) -> dict[str, Interval]:
+    """Interval bounds on each layer's sums (an input's or a max's values)."""
+    return _hulls(graph, _cut(box, 1), None)
+
+
+def bound_sums_tightly(graph: LayerGraph, box: Box) -> dict[str, Interval]:
+    """Bounds that follow how units vary together, on pieces of the box, as far as time allows."""
+    sizes = [layer.shape.size for layer in graph.layers]
+    symbols = sum(sizes)
+    pieces = min(_WORK / (graph.multiply_adds + 1), _VALUES / max(sizes)) / symbols
+    if pieces < 1:
+        return bound_sums(graph, box)
+    return _hulls(graph, _cut(box, min(pieces, _PIECES)), Zonotopes())
+
+
+def _cut(box: Box, most: float) -> Box:
+    """Up to `most` pieces, `(pieces, units)`, by halving the sides in turn."""
+    low, high = (np.concatenate(ends)[None] for ends in zip(*box.values(), strict=True))
+    sides = np.flatnonzero(high[0] > low[0])
+    halvings = int(np.log2(most))
+    # Halving a few of many sides gains next to nothing.
+    for side in np.resize(sides, halvings if 0 < len(sides) <= 2 * halvings else 0):
+        low, high = np.tile(low, (2, 1)), np.tile(high, (2, 1))
+        half = len(low) // 2
+        high[:half, side] = low[half:, side] = (low[:half, side] + high[:half, side]) / 2
+    places = np.cumsum([len(interval.low) for interval in box.values()])[:-1]
+    return dict(
+        zip(box, map(Interval, np.split(low, places, 1), np.split(high, places, 1)), strict=True)
+    )
+
+
+def _hulls(graph: LayerGraph, pieces: Box, zonotopes: Zonotopes | None) -> dict[str, Interval]:
+    hulls, values, spent = {}, dict(pieces), graph.spent
+    for layer in graph.layers:
+        if isinstance(layer, Units):
+            middle, radius = layer.bias.astype(float), np.zeros(1)
+            for source, weights in layer.terms:
+                low, high = values[source]
+                middle = middle + weights.apply((high + low) / 2)
+                radius = radius + weights.with_weights(abs(weights.weights)).apply((high - low) / 2)
+            sums = Interval(*np.clip([middle - radius, middle + radius], -WIDEST, WIDEST))
+        elif isinstance(layer, Max):
+            sums = Interval(*map(layer.pool, values[layer.sources[0]]))
+        elif isinstance(layer, Input):
+            sums = values[layer.name]
+        else:
+            raise unknown_kind(layer, "bounding")
+        if zonotopes:
+            sums = zonotopes.tighten(layer, sums, spent[layer.name])
+        values[layer.name] = Interval(*map(layer.activate, sums))
+        hulls[layer.name] = Interval(sums.low.min(0), sums.high.max(0))
+    return hulls
+
+
+class Zonotopes:
+    """Each value as a centre plus multiples of symbols that lie between -1 and 1.
+
+    There is a symbol for each unit so far, for what is not linear in it, so effects that reach a
+    sum by several paths can cancel.
+    """
+
+    def __init__(self) -> None:
+        self._symbols = 0
+        self._forms: dict[str, tuple[Array, Array]] = {}  # centres; `(pieces, symbols, units)`
+
+    def tighten(self, layer: Layer, sums: Interval, spent: list[str]) -> Interval:
+        """Take in the next layer, and improve on these bounds of its sums."""
+        pieces, size = sums.low.shape
+        centre, multiples = np.zeros((pieces, size)), np.zeros((pieces, self._symbols + size, size))
+        rest = sums
+        if isinstance(layer, Units):
+            centre += layer.bias
+            for source, weights in layer.terms:
+                middle, by_symbol = self._forms[source]
+                centre += weights.apply(middle)
+                mapped = weights.apply(by_symbol.reshape(-1, weights.size[0]))
+                multiples[:, : by_symbol.shape[1]] += mapped.reshape(pieces, -1, size)
+            radius = abs(multiples).sum(1)
+            sums = Interval(*np.clip([centre - radius, centre + radius], *sums))
+            slope, rest = _about_chord(layer, sums)
+            centre *= slope
+            multiples *= slope[:, None]
+        units = np.arange(size)
+        multiples[:, self._symbols + units, units] = (rest.high - rest.low) / 2
+        self._forms[layer.name] = centre + (rest.high + rest.low) / 2, multiples
+        self._symbols += size
+        for name in spent:
+            del self._forms[name]
+        return sums
+
+
+def _about_chord(layer: Units, sums: Interval) -> tuple[Array, Interval]:
+    """The slope of the activation's chord, and bounds on the activation less that slope's part."""
+    z = np.linspace(*sums, _CELLS + 1)
+    y = layer.activate(z)
+    slope = (y[-1] - y[0]) / (z[-1] - z[0]).clip(1e-300)
+    # Both the activation and the line rise, so the ends of a cell bound them within it.
+    return slope, Interval((y[:-1] - slope * z[1:]).min(0), (y[1:] - slope * z[:-1]).max(0))

@@ -1,0 +1,75 @@
+"""What compiling gives, and what a `.spk` file stores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from onespike.compiler.analysis.accuracy import Accuracy
+from onespike.compiler.errors import GraphError
+from onespike.compiler.frontend.source import Source
+from onespike.compiler.ir.circuit import Circuit
+from onespike.compiler.ir.maps import holds
+from onespike.compiler.targets.ideal.guarantee import Guarantee
+from onespike.compiler.targets.stats import Stats
+from onespike.compiler.targets.table import TARGETS
+
+_MOST_BATCH = 1 << 27  # elements that the source model may take at a time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compiled:
+    """A circuit for the `target` of this name, with the source model that it stands for.
+
+    An ideal program that was compiled with `epsilon` has a `guarantee`.
+    """
+
+    target: str
+    circuit: Circuit
+    source: Source
+    accuracy: Accuracy
+    guarantee: Guarantee | None = None
+
+    def __post_init__(self) -> None:
+        hardware = type(self.circuit.graph.hardware)
+        known = self.target in TARGETS and hardware is type(TARGETS[self.target].hardware)
+        _require(known, f"the target {self.target!r:.40}")
+        self._check_inputs()
+        self._check_outputs()
+
+    @cached_property
+    def stats(self) -> Stats:
+        return Stats.of(self.circuit.graph, TARGETS[self.target])
+
+    def _check_inputs(self) -> None:
+        ports, feeds = self.circuit.inputs, self.source.inputs
+        _require(
+            sorted((f.name, f.shape) for f in feeds) == sorted((p.name, p.shape) for p in ports)
+            and all(np.dtype(feed.dtype).kind in "biuf" for feed in feeds)
+            and all(0 <= self.source.batch * len(port.order) <= _MOST_BATCH for port in ports),
+            "the source model's list of inputs",
+        )
+
+    def _check_outputs(self) -> None:
+        circuit, accuracy, source = self.circuit, self.accuracy, self.source
+        names = sorted(port.name for port in circuit.outputs)
+        named = names == sorted(accuracy.spreads) == sorted(source.outputs)
+        _require(named and len(source.scored) == len(names), "the list of outputs")
+        for port in circuit.outputs:
+            with np.errstate(all="ignore"):
+                scores = port.scores(np.zeros((port.frames, circuit.units(port.layer)))).size
+            spread = accuracy.spreads[port.name]
+            sized = scores and spread.size in (1, scores) and holds(spread, "float", spread.size)
+            _require(sized and spread.min() > 0, f'the spread of "{port.name}"')
+        _require(
+            min(accuracy.mark, accuracy.variation, accuracy.peak, accuracy.independent) > 0
+            and len(accuracy.errors) == len(accuracy.parts),
+            "the measured accuracy",
+        )
+
+
+def _require(fits: object, part: str) -> None:
+    if not fits:
+        raise GraphError(f"{part} does not fit the rest of the program")

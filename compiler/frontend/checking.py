@@ -1,0 +1,55 @@
+"""The importer's check of its own work."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from onespike.compiler.errors import ModelError
+from onespike.compiler.frontend.source import Source
+from onespike.compiler.ir.layers import LayerGraph
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.ports import layer_values
+
+_SAMPLES = 16
+_TOLERANCE = 1e-3  # of the outputs' spread
+_ROUNDING = 8  # times the difference that float32 makes to the layers' own answer
+_UNIT_NOISE = 1e-6  # onnxruntime's sigmoid is only this near the truth, however near 0 it is
+_STRAYS = 1 / 8  # of the samples: rounding may put one on the other side of a threshold gate
+
+
+def check_import(source: Source, graph: LayerGraph, inputs: Mapping[str, Array]) -> None:
+    """Raises `ModelError` unless the layers reproduce onnxruntime on the first few samples."""
+    inputs = source.cast({name: x[:_SAMPLES] for name, x in inputs.items()})
+    wanted = source.scores(inputs)
+    with np.errstate(all="ignore"):  # an overflow is the model's own, and is reported below
+        got, rounded = (
+            graph.scores(
+                layer_values(graph.inputs, {name: x.astype(dtype) for name, x in inputs.items()})
+            )
+            for dtype in (np.float64, np.float32)
+        )
+    for port in graph.outputs:
+        name, want, noise = port.name, wanted[port.name], _UNIT_NOISE * abs(port.scale).max()
+        if not np.isfinite(want).all():
+            sample = int(np.argmin(np.isfinite(want).all(1)))
+            raise ModelError(
+                f'the model itself gives NaN or infinity in "{name}" for sample {sample}; '
+                "check the scale of the samples or of the input range"
+            )
+        if (
+            got[name].shape != want.shape
+            or _strays(got[name], rounded[name], want, noise) > _STRAYS
+        ):
+            raise ModelError(
+                f'the imported layers do not reproduce onnxruntime in "{name}", so nothing was '
+                "compiled; this is a fault in onespike: please report it with the model"
+            )
+
+
+def _strays(got: Array, rounded: Array, want: Array, noise: float) -> float:
+    """The share of the samples whose scores differ by more than rounding explains."""
+    rounding = np.median(abs(got - rounded).max(1)) + 1e-5 * abs(want).max()
+    allowed = _TOLERANCE * want.std(0, dtype=float).max() + _ROUNDING * rounding + noise
+    return float(np.mean(~(abs(got - want) <= allowed).all(1)))

@@ -1,0 +1,164 @@
+"""A node as operators see it, and onnxruntime's answer for it alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onespike.compiler.frontend import limits
+from onespike.compiler.frontend.expressions import Refusal
+from onespike.compiler.frontend.network import Network
+from onespike.compiler.frontend.sessions import IR_VERSION, Session
+from onespike.compiler.frontend.tensors import Tensor
+from onespike.compiler.ir.maps import Array
+
+Value = Tensor | Array
+
+_SHAPE_LIKE = 1024  # constants up to this size may decide a shape
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """`inputs` has None where an optional one is left out. Attributes are read with `get`."""
+
+    proto: onnx.NodeProto
+    inputs: tuple[Value | None, ...]
+    opsets: Mapping[str, int]
+    network: Network
+
+    @property
+    def operator(self) -> str:
+        return str(self.proto.op_type)
+
+    @property
+    def label(self) -> str:
+        """The node's name or, as many have none, its output's."""
+        return str(self.proto.name or next(iter(self.proto.output), ""))
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[self.proto.domain]
+
+    @property
+    def operands(self) -> list[Value]:
+        return [x for x in self.inputs if x is not None]
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        for each in self.proto.attribute:
+            if each.name == attribute:
+                value = helper.get_attribute_value(each)
+                return value.decode() if isinstance(value, bytes) else value
+        return default
+
+    def given(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def variable(self, index: int = 0) -> Tensor:
+        """Input `index`, which must be the only one that varies."""
+        for other in range(len(self.inputs)):
+            if other != index:
+                self.constant(other)
+        value = self.inputs[index]
+        if not isinstance(value, Tensor):
+            raise ValueError(f"its input {index} is missing")
+        return value
+
+    def constant(self, index: int, default: Any = ()) -> Array:
+        value = self.given(index)
+        if isinstance(value, Tensor):
+            raise Refusal(
+                f'its input "{self.proto.input[index]}" must be a constant, '
+                "but depends on the model's input"
+            )
+        return np.asarray(default if value is None else value)
+
+    def constants(self, start: int = 0) -> list[Array | None]:
+        """The inputs from `start` on."""
+        return [
+            None if x is None else self.constant(i) for i, x in enumerate(self.inputs) if i >= start
+        ]
+
+    def weights(self, index: int, default: Any = ()) -> Array:
+        """A constant input, as finite floats."""
+        return finite(self.constant(index, default))
+
+    def shapes(self, inputs: Sequence[Value | None]) -> list[tuple[int, ...] | None]:
+        """The outputs' shapes, where ONNX can infer them."""
+        given = {name: x for name, x in zip(self.proto.input, inputs, strict=True) if x is not None}
+        data = {
+            name: numpy_helper.from_array(x)
+            for name, x in given.items()
+            if isinstance(x, np.ndarray) and x.size <= _SHAPE_LIKE
+        }
+        try:
+            types = onnx.shape_inference.infer_node_outputs(
+                onnx.defs.get_schema(self.operator, self.opset, self.proto.domain),
+                self.proto,
+                {name: _type(x) for name, x in given.items()},
+                data,
+                opset_imports=self._imports(),
+            )
+        except _INFERENCE_ERRORS as error:
+            raise ValueError(str(error)) from None
+        return [_shape(types.get(name)) for name in self.proto.output]
+
+    def run(self, inputs: Sequence[Array | None], **attributes: Any) -> list[Array]:
+        """The node's outputs for these inputs, and with any attributes changed."""
+        names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+        outputs = [f"y{i}" for i in range(len(self.proto.output))]
+        proto = helper.make_node(self.operator, names, outputs, domain=self.proto.domain)
+        proto.attribute.extend(a for a in self.proto.attribute if a.name not in attributes)
+        proto.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        for shape in Node(proto, (), self.opsets, self.network).shapes(inputs):
+            limits.ELEMENTS.check(math.prod(shape or ()))
+        feeds = {name: x for name, x in zip(names, inputs, strict=True) if x is not None}
+        graph = helper.make_graph(
+            [proto],
+            "node",
+            [helper.make_value_info(name, _type(x)) for name, x in feeds.items()],
+            [onnx.ValueInfoProto(name=name) for name in outputs],
+        )
+        model = helper.make_model(graph, opset_imports=self._imports(), ir_version=IR_VERSION)
+        results = Session(model).run(outputs, feeds)
+        if not all(isinstance(y, np.ndarray) for y in results):
+            raise Refusal("it gives something other than a tensor")
+        return results
+
+    def _imports(self) -> list[onnx.OperatorSetIdProto]:
+        return [helper.make_opsetid(*item) for item in self.opsets.items()]
+
+
+Operator = Callable[[Node], Value | Sequence[Value]]
+
+_INFERENCE_ERRORS = (
+    onnx.defs.SchemaError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+)
+
+
+def finite(weights: Any) -> Array:
+    floats: Array = np.asarray(weights, float)
+    if not np.isfinite(floats).all():
+        raise Refusal(
+            "its weights hold NaN or infinity", "check that training converged, and export again"
+        )
+    return floats
+
+
+def _type(x: Value) -> onnx.TypeProto:
+    dtype = x.dtype if isinstance(x, np.ndarray) else np.dtype(np.float32)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), x.shape)
+
+
+def _shape(kind: onnx.TypeProto | None) -> tuple[int, ...] | None:
+    if kind is None or not kind.tensor_type.HasField("shape"):
+        return None
+    dims = kind.tensor_type.shape.dim
+    return tuple(d.dim_value for d in dims) if all(d.HasField("dim_value") for d in dims) else None

@@ -1,0 +1,143 @@
+"""Operators that only move elements. onnxruntime runs them on the elements' numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from onespike.compiler.frontend import limits
+from onespike.compiler.frontend.arithmetic import scale
+from onespike.compiler.frontend.expressions import Affine, Refusal
+from onespike.compiler.frontend.nodes import Node, Operator, Value, finite
+from onespike.compiler.frontend.operators.linear import through
+from onespike.compiler.frontend.tensors import Tensor, moved
+from onespike.compiler.ir.maps import Array, Shape
+
+
+def move(node: Node, **attributes: Any) -> list[Tensor]:
+    x = node.variable()
+    for shape in node.shapes(node.inputs):
+        limits.UNITS.check(math.prod(shape or ()) / x.batch)
+    return moved([x], lambda numbers: node.run([numbers, *node.constants(1)], **attributes))
+
+
+def _pad(node: Node) -> Value:
+    if node.opset < 11:
+        fill, (x,) = finite(node.get("value", 0)), move(node, value=0.0)
+    else:
+        inputs = tuple(np.zeros((), np.float32) if i == 2 else x for i, x in enumerate(node.inputs))
+        fill, (x,) = node.weights(2, 0), move(replace(node, inputs=inputs))
+    if not fill.any():
+        return x
+    border = np.concatenate([x.cells < 0] * x.batch, x.axis)
+    inside = node.variable()
+    if (inside.cells < 0).any():  # zeros of an earlier Pad, which keep their value
+        return _pad(replace(node, inputs=(scale(node.network, inside, 1), *node.inputs[1:])))
+    return scale(node.network, x, 1, border * fill.item())
+
+
+def _concat(node: Node) -> Sequence[Value]:
+    parts = _together(node, [x for x in node.operands if math.prod(x.shape)])
+    return moved(parts, lambda *numbers: node.run(numbers))
+
+
+def _scatter(node: Node) -> Sequence[Value]:
+    if node.get("reduction", "none") != "none":
+        raise Refusal("it has a reduction")
+    parts, places = _together(node, node.operands[::2]), node.constant(1)
+    return moved(parts, lambda whole, new: node.run([whole, places, new]))
+
+
+def _together(node: Node, parts: Sequence[Value]) -> list[Tensor]:
+    """The parts, all in one expression, so that only their cells need move."""
+    limits.UNITS.check(sum(x.cells.size for x in parts if isinstance(x, Tensor)))
+    model, *_ = (x for x in parts if isinstance(x, Tensor))
+    tensors = [x if isinstance(x, Tensor) else _lifted(model, x) for x in parts]
+    return tensors if all(x.value is model.value for x in tensors) else _stacked(node, tensors)
+
+
+def _lifted(like: Tensor, constant: Array) -> Tensor:
+    values = finite(like.one_sample(constant))
+    value = Affine("constant", Shape(1, 1, values.size), (), values.ravel())
+    return like.holding(value, np.arange(values.size).reshape(values.shape))
+
+
+def _stacked(node: Node, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors' expressions as one, channels after channels."""
+    network = node.network
+    parts = {x.expression: network.affine(x.expression) for x in tensors}
+    planes = {part.shape[:2] for part in parts.values()}
+    height, width = planes.pop() if len(planes) == 1 else (1, 1)
+    depths = [part.shape.size // (height * width) for part in parts.values()]
+    shape = Shape(height, width, sum(depths))
+    units = np.arange(shape.size).reshape(-1, shape.channels)
+    places, spread = {}, []
+    for (value, part), depth, end in zip(parts.items(), depths, accumulate(depths), strict=True):
+        place = units[:, end - depth : end].ravel()
+        order = np.full(shape.size, -1)
+        order[place] = np.arange(len(place))
+        spread.append(network.selected(part, order, shape))
+        places[value] = np.append(place, -1)
+    whole = network.summed(spread)
+    return [x.holding(whole, places[x.expression][x.cells]) for x in tensors]
+
+
+def _resize(node: Node) -> Sequence[Value]:
+    if node.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise Refusal("its mode tf_crop_and_resize is not supported")
+    if node.get("mode", "nearest") == "nearest":
+        return move(node)
+    x, settings = node.variable(), node.constants(1)
+    whole = x.shape
+
+    def response(axis: int, impulse: Array) -> Array:
+        """Interpolation acts along each axis apart, so impulses give that axis's weights."""
+        image = np.moveaxis(np.zeros(whole, np.float32), axis, -1)
+        image[:] = impulse
+        return np.moveaxis(node.run([np.moveaxis(image, -1, axis), *settings])[0], axis, -1)
+
+    sizes = response(-1, np.zeros(1)).shape
+    for axis in x.within_sample([axis for axis, n in enumerate(whole) if n != sizes[axis]]):
+        limits.SYNAPSES.check(whole[axis] * max(math.prod(sizes), math.prod(whole)))
+        weights = [response(axis, each)[(0,) * (x.ndim - 1)].copy() for each in np.eye(whole[axis])]
+        before, after = x.cells.shape[:axis], x.cells.shape[axis + 1 :]
+        matrix = sparse.kron(sparse.identity(math.prod(before)), np.array(weights, float), "csr")
+        matrix = sparse.kron(matrix, sparse.identity(math.prod(after)), "csr")
+        x = through(node.network, x, matrix, (*before, sizes[axis], *after))
+    return [x]
+
+
+def _shape(node: Node) -> Value:
+    return np.array(node.variable().shape[node.get("start", 0) : node.get("end")], np.int64)
+
+
+OPERATORS: dict[str, Operator] = {
+    "ArrayFeatureExtractor": move,
+    "Concat": _concat,
+    "DepthToSpace": move,
+    "Expand": move,
+    "Flatten": move,
+    "Gather": move,
+    "GatherElements": move,
+    "GatherND": move,
+    "Pad": _pad,
+    "Reshape": move,
+    "Resize": _resize,
+    "ScatterND": _scatter,
+    "Shape": _shape,
+    "Size": lambda node: np.array(math.prod(node.variable().shape), np.int64),
+    "Slice": move,
+    "SpaceToDepth": move,
+    "Split": move,
+    "Squeeze": move,
+    "Tile": move,
+    "Transpose": move,
+    "Unsqueeze": move,
+    "Upsample": _resize,
+}

@@ -1,0 +1,102 @@
+"""From a file to a `Source`: one self-contained graph that holds only what the outputs need."""
+
+from __future__ import annotations
+
+import graphlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto
+
+from onespike.compiler.errors import ModelError
+from onespike.compiler.frontend import limits
+from onespike.compiler.frontend.cutting import cut
+from onespike.compiler.frontend.protos import within
+from onespike.compiler.frontend.signature import feeds_of, outputs_of, scores_of
+from onespike.compiler.frontend.source import Source
+from onespike.compiler.frontend.weights import load_external_data, use_float32
+
+
+def read_source(
+    model: str | os.PathLike[str] | ModelProto,
+    output: str | Sequence[str] | None = None,
+    samples: object = None,
+) -> Source:
+    """The model at a path or in memory, with all its outputs or with the tensors in `output`.
+
+    Where an input's shape is left free, `samples` fix it: an array, or arrays by input name.
+    """
+    if isinstance(model, ModelProto):
+        return _source(model, None, output, samples)
+    if not isinstance(model, str | os.PathLike):
+        raise ModelError(
+            f"a model is the path of an ONNX file or an onnx.ModelProto, not a "
+            f"{type(model).__name__}; export it to ONNX first"
+        )
+    path = Path(model)
+    try:
+        if path.exists() and not path.is_file():
+            raise ModelError("it is not a file; give the path of an ONNX model")
+        limits.BYTES.check(path.stat().st_size)
+        return _source(onnx.load_model_from_string(path.read_bytes()), path.parent, output, samples)
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror}; give the path of an ONNX model") from None
+    except DecodeError:
+        raise ModelError(
+            f"{path}: it is not an ONNX model, or it is cut short; export or copy it again"
+        ) from None
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+
+
+def _source(
+    whole: ModelProto, folder: Path | None, output: str | Sequence[str] | None, samples: object
+) -> Source:
+    if not (whole.graph.output and whole.opset_import):
+        raise ModelError("it is empty, cut short or not an ONNX model; export or copy it again")
+    _check_names(whole)
+    limits.NODES.check(_inlined_nodes(whole))
+    if whole.functions:
+        try:
+            whole = onnx.inliner.inline_local_functions(whole)
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise ModelError(f"its functions are not valid ({error}); export it again") from None
+    outputs = outputs_of(whole.graph, output)
+    makers = {name: node for node in whole.graph.node for name in node.output if name}
+    scored = tuple(scores_of(name, makers) for name in outputs)
+    model = cut(whole, [*outputs, *scored])
+    load_external_data(model, folder)
+    use_float32(model)
+    feeds, batch = feeds_of(model.graph.input, samples)
+    return Source(model.SerializeToString(), feeds, outputs, scored, batch)
+
+
+def _check_names(model: ModelProto) -> None:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    graph = model.graph
+    names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+    names += [opset.domain for opset in model.opset_import]
+    for node in within(graph.node):
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError("a name in it is damaged; export or copy it again")
+
+
+def _inlined_nodes(model: ModelProto) -> int:
+    """The number of nodes once local functions are written out, found without doing so."""
+
+    def calls(nodes: Sequence[NodeProto]) -> list[tuple[str, ...]]:
+        return [(node.domain, node.op_type, node.overload) for node in within(nodes)]
+
+    bodies = {(f.domain, f.name, f.overload): calls(f.node) for f in model.functions}
+    sizes: dict[tuple[str, ...], int] = {}
+    try:
+        for function in graphlib.TopologicalSorter(bodies).static_order():
+            sizes[function] = 1 + sum(sizes[call] for call in bodies.get(function, ()))
+    except graphlib.CycleError:
+        raise ModelError("one of its functions calls itself; export it again") from None
+    return sum(sizes.get(call, 1) for call in calls(model.graph.node))

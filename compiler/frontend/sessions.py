@@ -1,0 +1,47 @@
+"""onnxruntime, with its failures as `ModelError`s."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import onnxruntime
+from onnx import ModelProto
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+from onespike.compiler.errors import ModelError
+from onespike.compiler.ir.maps import Array
+
+IR_VERSION = 10  # later ones add only number types, and onnxruntime lags behind onnx
+NEWEST_OPSET = max(each.since_version for each in get_all_operator_schema() if not each.domain)
+_FATAL = 4  # failures are raised, so nothing less needs logging
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        cause = re.sub(r"\[ONNXRuntimeError\] : \d+ : |\S+\.(cc|h):\d+ ", "", str(error))
+        raise ModelError(
+            f"onnxruntime cannot run it ({' '.join(cause.split())[:400]}); export the model again"
+        ) from None
+
+
+class Session:
+    def __init__(self, model: ModelProto) -> None:
+        self._inputs = [value.name for value in model.graph.input]
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL
+        options.intra_op_num_threads = 1  # callers spread samples over threads themselves
+        with _translated():
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+
+    def run(self, outputs: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
+        with _translated():
+            return list(self._session.run(outputs, {name: feeds[name] for name in self._inputs}))

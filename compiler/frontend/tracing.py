@@ -1,0 +1,188 @@
+"""Tracing: the model's nodes in turn, on constants and on tensors that vary."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, deque
+from contextlib import suppress
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onespike.compiler.errors import ModelError
+from onespike.compiler.frontend import limits
+from onespike.compiler.frontend.cutting import parsed
+from onespike.compiler.frontend.ends import close_output, open_input
+from onespike.compiler.frontend.expressions import Mixing, Refusal
+from onespike.compiler.frontend.idioms import rewrite_idioms
+from onespike.compiler.frontend.network import Layout, Network, Relayout
+from onespike.compiler.frontend.nodes import Node, Value
+from onespike.compiler.frontend.operators import OPERATORS
+from onespike.compiler.frontend.operators.heads import after_head
+from onespike.compiler.frontend.protos import reads
+from onespike.compiler.frontend.refusals import Refused, check_operator
+from onespike.compiler.frontend.source import Source
+from onespike.compiler.frontend.tensors import Tensor
+from onespike.compiler.ir.layers import Input, LayerGraph
+from onespike.compiler.ir.maps import Shape
+from onespike.compiler.ir.ports import OutputPort
+
+# What numpy and onnx raise when a node's inputs and attributes do not fit together.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_EXPORT_AGAIN = "export the model again"
+
+
+def trace(source: Source, batch: int) -> LayerGraph | list[Refused]:
+    """The layers of the model run on `batch` samples, or all that stands in their way."""
+    model = parsed(source.model)
+    rewrite_idioms(model)
+    layouts: dict[str, Layout | None] = {}
+    while True:
+        # What is not finite is refused where it is used.
+        with suppress(Relayout), np.errstate(all="ignore"):
+            return _Tracer(source, model, batch, Network(layouts)).graph()
+
+
+class _Tracer:
+    def __init__(self, source: Source, model: onnx.ModelProto, batch: int, network: Network):
+        self.source, self.model, self.batch, self.network = source, model, batch, network
+        self.opsets = {opset.domain: opset.version for opset in model.opset_import}
+        self.values: dict[str, Value] = {}
+        self.uses = Counter([*source.outputs, *source.scored])
+        self.waiting: deque[onnx.NodeProto] = deque()
+        self.refused: list[Refused] = []
+        self.visited: dict[str, Refused] = {}  # by label, how each node would be refused
+        self.tainted: set[str] = set()  # what follows a refused node
+        self.cuts: dict[str, str] = {}  # for each node's output, the cut before that node
+        self.varying: set[str] = set()  # what depends on the input, even if it has no value here
+        self.traced = self.folded = 0  # elements so far
+
+    def graph(self) -> LayerGraph | list[Refused]:
+        inputs = []
+        for feed in self.source.inputs:
+            port, self.values[feed.name] = open_input(self.network, feed, self.batch)
+            inputs.append(port)
+        self._enter(self.model.graph)
+        while self.waiting:
+            proto = self.waiting.popleft()
+            self._visit(
+                Node(proto, tuple(map(self.values.get, proto.input)), self.opsets, self.network)
+            )
+            self.uses.subtract(proto.input)
+            for name in proto.input:
+                if not self.uses[name]:
+                    self.values.pop(name, None)
+        outputs = tuple(filter(None, map(self._output, self.source.outputs)))
+        if self.refused:
+            other = (
+                f", or compile a sound output alone: --output {outputs[0].name}" if outputs else ""
+            )
+            return [
+                each._replace(way_on=each.way_on + other) for each in dict.fromkeys(self.refused)
+            ]
+        return LayerGraph(tuple(self.network.layers.values()), tuple(inputs), outputs)
+
+    def _enter(self, graph: onnx.GraphProto, *after: onnx.NodeProto) -> None:
+        """Puts a graph's nodes next in line."""
+        self.values.update((each.name, numpy_helper.to_array(each)) for each in graph.initializer)
+        nodes = [*graph.node, *after]
+        self.uses.update(name for proto in nodes for name in reads(proto))
+        self.waiting.extendleft(reversed(nodes))
+
+    def _visit(self, node: Node) -> None:
+        self.network.label = node.label
+        self.visited[node.label] = Refused(node.label, node.operator, "", self._way_on(node))
+        follows = not self.tainted.isdisjoint(node.proto.input)
+        try:
+            self._evaluate(node)
+        except limits.Exceeded:
+            raise
+        except (Refusal, ModelError, *_MALFORMED) as error:
+            refusal = _as_refusal(error)
+            # After a refused node, shapes and the batch axis are only guesses.
+            if not follows or (refusal is error and not isinstance(error, Mixing)):
+                self._record(refusal, self.visited[node.label])
+            self._stand_in(node)
+            follows = True
+        if follows:
+            self.tainted.update(node.proto.output)
+
+    def _evaluate(self, node: Node) -> None:
+        absent = [name for name in node.proto.input if name and name not in self.values]
+        traced = any(isinstance(x, Tensor) for x in node.inputs)
+        varies = traced or not self.varying.isdisjoint(absent)
+        if varies and node.operator not in ("Shape", "Size"):
+            self.varying.update(node.proto.output)
+        if node.operator == "If" and isinstance(node.inputs[0], np.ndarray):
+            branch = node.get("then_branch" if node.constant(0).any() else "else_branch")
+            ends = zip(branch.output, node.proto.output, strict=True)
+            self._enter(branch, *(helper.make_node("Identity", [a.name], [b]) for a, b in ends))
+            return
+        check_operator(node.proto, supported=node.operator in OPERATORS or not varies)
+        if absent:
+            raise ValueError(f'nothing gives its input "{absent[0]}"')
+        results = self._traced(node) if traced else self._folded(node)
+        for name in node.proto.output[len(results) :]:
+            if self.uses[name]:
+                raise Refusal(f'its output "{name}" is used, and only its first is supported')
+        self.values.update((n, y) for n, y in zip(node.proto.output, results, strict=False) if n)
+
+    def _traced(self, node: Node) -> list[Value]:
+        result = after_head(node) or OPERATORS[node.operator](node)
+        results = [result] if isinstance(result, Tensor | np.ndarray) else list(result)
+        self.traced += sum(y.cells.size for y in results if isinstance(y, Tensor))
+        limits.TRACED.check(self.traced)
+        return results
+
+    def _folded(self, node: Node) -> list[Value]:
+        if node.operator == "Constant" and node.get("value") is not None:
+            return [numpy_helper.to_array(node.get("value"))]
+        self.folded += sum(math.prod(shape or ()) for shape in node.shapes(node.inputs))
+        limits.FOLDED.check(self.folded - len(self.source.model))
+        return list(node.run(node.constants()))
+
+    def _output(self, name: str) -> OutputPort | None:
+        if name in self.tainted:
+            return None
+        self.network.label = name
+        try:
+            return close_output(self.network, name, self.values.get(name))
+        except Refusal as refusal:
+            self._record(refusal, Refused(name, "", "", "choose another tensor with --output"))
+        return None
+
+    def _record(self, refusal: Refusal, here: Refused) -> None:
+        at = here if refusal.label is None else self.visited[refusal.label]
+        self.refused.append(at._replace(reason=str(refusal), way_on=refusal.way_on or at.way_on))
+
+    def _way_on(self, node: Node) -> str:
+        """Names the latest tensor before the node at which the model can be cut."""
+        cut = ""
+        for name, x in zip(node.proto.input, node.inputs, strict=True):
+            sound = isinstance(x, Tensor) and x.in_rows and name not in self.tainted
+            if name in self.cuts and not cut:
+                cut = name if sound else self.cuts[name]
+        self.cuts.update(dict.fromkeys(node.proto.output, cut))
+        if cut:
+            return f"keep the layers before it with --output {cut}"
+        return f"replace it, and {_EXPORT_AGAIN}"
+
+    def _stand_in(self, node: Node) -> None:
+        """Fresh inputs take the place of a refused node's results, so that tracing goes on."""
+        with suppress(*_MALFORMED):
+            for name, shape in zip(node.proto.output, node.shapes(node.inputs), strict=True):
+                if name and shape and 0 < math.prod(shape) <= limits.UNITS.most:
+                    axis = shape.index(self.batch) if self.batch in shape else 0
+                    own = (*shape[:axis], shape[axis] // self.batch, *shape[axis + 1 :])
+                    cells = np.arange(math.prod(shape) // self.batch).reshape(own)
+                    layer = Input(self.network.free_name(name), Shape(1, 1, cells.size), ())
+                    self.values[name] = Tensor(self.network.add(layer), cells, axis, self.batch)
+
+
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ModelError):
+        return Refusal(*str(error).rsplit("; ", 1))
+    return Refusal(f"it is not valid ({' '.join(str(error).split())[:300]})", _EXPORT_AGAIN)

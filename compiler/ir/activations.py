@@ -1,0 +1,37 @@
+"""Activations: any elementwise function, known to the compiler only by its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onespike.compiler.ir.maps import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Activation:
+    """A function of each unit's sum. It may differ by channel, the last axis of its argument.
+
+    `function` keeps its argument's float type, and gives no warning and no NaN on finite values.
+    """
+
+    name: str
+    function: Callable[[Array], Array]
+
+    def __call__(self, z: Array) -> Array:
+        return self.function(z)
+
+    def inverse(self, y: Array, low: Array, high: Array, bisections: int = 128) -> Array:
+        """Where, between `low` and `high`, this non-decreasing function first exceeds `y`."""
+        low, high, y = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float), y)
+        for _ in range(bisections):
+            middle = (low + high) / 2
+            above = self(middle) > y
+            low, high = np.where(above, low, middle), np.where(above, middle, high)
+        return high
+
+
+IDENTITY = Activation("identity", lambda z: z)
+RELU = Activation("relu", lambda z: np.maximum(z, 0))

@@ -1,0 +1,94 @@
+"""A circuit: a spiking graph, with the codes and ports that give its spikes their meaning."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onespike.compiler.errors import GraphError
+from onespike.compiler.ir.maps import Array, holds
+from onespike.compiler.ir.ports import InputPort, OutputPort, check_ports
+from onespike.compiler.ir.spiking import Given, Population, SpikingGraph, Window
+
+
+@dataclass(frozen=True, eq=False)
+class Code(ABC):
+    """How a population's firing times stand for the values of a layer's units.
+
+    `low` and `high` hold each channel's range. `open_ends`, of `(2, channels)`, tells whether the
+    source network can go below and above it, so that a value there may have been clipped.
+    """
+
+    window: Window
+    low: Array
+    high: Array
+    open_ends: Array
+
+    @abstractmethod
+    def fits(self, population: Population, graph: SpikingGraph) -> bool:
+        """Whether the code suits the population's size and the graph's kind of time."""
+
+    @abstractmethod
+    def encode(self, values: Array) -> Array:
+        """Firing times `(samples, neurons)` for values `(samples, units)`, clipped to the range."""
+
+    @abstractmethod
+    def decode(self, times: Array) -> Array:
+        """Values `(samples, units)` for firing times `(samples, neurons)`."""
+
+    @abstractmethod
+    def unclipped(self, units: int) -> tuple[Array, Array]:
+        """Each neuron's earliest and latest firing time that cannot stand for a clipped value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """Every layer has a population and a code of its own name; clocks and relays have no code."""
+
+    graph: SpikingGraph
+    codes: Mapping[str, Code]
+    inputs: tuple[InputPort, ...]
+    outputs: tuple[OutputPort, ...]
+
+    def __post_init__(self) -> None:
+        graph = self.graph
+        for name, code in self.codes.items():
+            channels = code.low.size
+            if not (
+                name in graph.columns
+                and code.window == graph[name].window
+                and all(holds(end, "float", channels) for end in (code.low, code.high))
+                and holds(code.open_ends, "bool", 2, channels)
+                and code.fits(graph[name], graph)
+            ):
+                raise GraphError(f'the code of "{name}" does not fit its population')
+        for population in graph.populations:
+            if population.window is None:
+                raise GraphError(f"{population} needs a window in which to fire")
+        given = [p.name for p in graph.populations if isinstance(p.neuron, Given)]
+        check_ports(self.inputs, self.outputs, given, {n: self.units(n) for n in self.codes})
+
+    def units(self, layer: str) -> int:
+        """The number of a layer's units, each of which may be several neurons."""
+        return self.graph[layer].shape.positions * len(self.codes[layer].low)
+
+    def encode(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The input populations' firing times, for their layers' values."""
+        return {name: self.codes[name].encode(values) for name, values in inputs.items()}
+
+    def decode(self, times: Array, layer: str) -> Array:
+        """A layer's values, from all firing times `(samples, neurons)`."""
+        return self.codes[layer].decode(times[:, self.graph.columns[layer]])
+
+    def output_values(self, times: Array) -> dict[str, Array]:
+        """The values of the layers that the outputs read, from all firing times."""
+        return {port.layer: self.decode(times, port.layer) for port in self.outputs}
+
+    def scores(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """By output, the floats on which error is measured, for the output layers' values."""
+        return {port.name: port.scores(values[port.layer]) for port in self.outputs}
+
+    def tensors(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs as the model gives them, for the output layers' values."""
+        return {port.name: port.tensor(values[port.layer]) for port in self.outputs}

@@ -1,0 +1,205 @@
+"""Ports: how a model's input and output tensors lie on the units of layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from onespike.compiler.errors import GraphError
+from onespike.compiler.ir.maps import Array, holds, indexes
+from onespike.compiler.ir.spiking import CLOCK
+
+FIRST_FRAME = "first frame"  # the input that is 1 where a sequence starts, and else 0
+
+
+def _softmax(x: Array) -> Array:
+    powers = np.exp(x - x.max(1, keepdims=True))
+    return np.asarray(powers / powers.sum(1, keepdims=True))
+
+
+def _log_softmax(x: Array) -> Array:
+    x = x - x.max(1, keepdims=True)
+    return np.asarray(x - np.log(np.exp(x).sum(1, keepdims=True)))
+
+
+def _over(x: Array, norm: Array) -> Array:
+    return np.asarray(x / np.where(norm == 0, 1, norm)[:, None])
+
+
+# Each works along the middle one of three axes.
+_ALONG: dict[str, Callable[[Array], Array]] = {
+    "Softmax": _softmax,
+    "LogSoftmax": _log_softmax,
+    "L1 norm": lambda x: _over(x, abs(x).sum(1)),
+    "L2 norm": lambda x: _over(x, np.linalg.norm(x, axis=1)),
+    "MAX norm": lambda x: _over(x, x.max(1)),
+    "Exp": np.exp,
+    "Log": lambda x: np.log(np.maximum(x, np.finfo(x.dtype).tiny)),
+    "ZipMap": lambda x: x,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A step that the host computes after decoding, on groups of `width` elements `stride` apart.
+
+    "ArgMax" and "ArgMin" give the chosen element's label from `table`. With a `table` that runs
+    from the last element to the first, `stride` is negative and ties go to the last. "Gather"
+    gives the elements that `table` numbers.
+    """
+
+    operator: str
+    width: int = 1
+    stride: int = 1
+    table: Array | None = None
+
+    @property
+    def chooses(self) -> bool:
+        return self.operator in ("ArgMax", "ArgMin")
+
+    def __call__(self, rows: Array) -> Array:
+        if self.operator == "Gather":
+            return np.asarray(rows[:, self.table])
+        groups = rows.reshape(-1, self.width, abs(self.stride))
+        if self.table is None:
+            groups = _ALONG[self.operator](groups)
+        else:
+            groups = groups[:, :: np.sign(self.stride)]
+            groups = self.table[groups.argmax(1) if self.operator == "ArgMax" else groups.argmin(1)]
+        return groups.reshape(len(rows), rows.shape[1] // (self.width if self.chooses else 1))
+
+
+def input_layer(name: str) -> str:
+    """The name of an input's layer: the input's own, unless the compiler keeps that for itself."""
+    return f"{name} input" if name in (CLOCK, FIRST_FRAME) else name
+
+
+@dataclass(frozen=True, eq=False)
+class InputPort:
+    """The model's input `name`. Unit `i` of its layer is a sample's element `order[i]`.
+
+    Where a sample is a sequence of several `frames`, the units count on from frame to frame.
+    """
+
+    name: str
+    shape: tuple[int, ...]  # of one sample
+    order: Array
+    features: tuple[str, ...] = ()  # the calibration table's column names, if it had any
+    frames: int = 1
+
+    @property
+    def layer(self) -> str:
+        return input_layer(self.name)
+
+    def units(self, x: Array) -> Array:
+        """The layer's values, a row for each frame, for samples of `(samples, *shape)`."""
+        rows = x.reshape(len(x), len(self.order))
+        rows = rows.copy() if self._in_order else rows.take(self.order, axis=1)
+        return rows.reshape(-1, len(self.order) // self.frames)
+
+    def fits(self, units: int) -> bool:
+        elements = units * self.frames
+        return (
+            math.prod(self.shape) == elements
+            and min(self.shape, default=1) > 0
+            and indexes(self.order, elements, elements)
+            and len(self.features) in (0, elements)
+        )
+
+    @cached_property
+    def _in_order(self) -> bool:
+        return np.array_equal(self.order, np.arange(len(self.order)))
+
+
+@dataclass(frozen=True, eq=False)
+class OutputPort:
+    """The model's output `name`, read from the units of `layer`.
+
+    Element `i` of a sample is `scale[i] * unit[order[i]] + offset[i]`; the host then computes the
+    `heads` in turn. Where a sample is several `frames`, the units count on from frame to frame.
+    """
+
+    name: str
+    shape: tuple[int, ...]  # of one sample, after the heads
+    layer: str
+    order: Array
+    scale: Array
+    offset: Array
+    heads: tuple[Head, ...] = ()
+    frames: int = 1
+
+    @property
+    def chooses(self) -> bool:
+        """Whether `tensor` gives labels."""
+        return any(head.chooses for head in self.heads)
+
+    @property
+    def pooled(self) -> bool:
+        """Whether a head weighs the elements against each other, so that they share one scale."""
+        return any(head.width > 1 for head in self.heads)
+
+    def scores(self, units: Array) -> Array:
+        """The float rows on which error is measured: the output, short of any choice of label."""
+        return self._through(units, choosing=False)
+
+    def tensor(self, units: Array) -> Array:
+        """The output as the model gives it, `(samples, ...)`."""
+        rows = self._through(units, choosing=True).reshape(len(units) // self.frames, *self.shape)
+        return rows if self.chooses else rows.astype(np.float32)
+
+    def fits(self, units: int) -> bool:
+        elements = self.order.size
+        if not indexes(self.order, elements, units * self.frames):
+            return False
+        if not (elements and all(holds(a, "float", elements) for a in (self.scale, self.offset))):
+            return False
+        try:
+            with np.errstate(all="ignore"):  # the heads are tried, as numpy checks their indices
+                self.tensor(np.zeros((self.frames, units)))
+        except (ArithmeticError, LookupError, TypeError, ValueError):
+            return False
+        return True
+
+    def _through(self, units: Array, choosing: bool) -> Array:
+        units = units.reshape(-1, self.frames * units.shape[1])
+        rows: Array = units.take(self.order, axis=1) * self.scale + self.offset
+        for head in self.heads:
+            if head.chooses and not choosing:
+                break
+            rows = head(rows)
+        return rows
+
+
+def check_ports(
+    inputs: Sequence[InputPort],
+    outputs: Sequence[OutputPort],
+    given: Iterable[str],
+    units: Mapping[str, int],
+) -> None:
+    """Raises `GraphError` unless the ports fit layers of these `units`, and feed those `given`."""
+    ports: list[InputPort | OutputPort] = [*inputs, *outputs]
+    for port in ports:
+        if port.layer not in units or not port.fits(units[port.layer]):
+            raise GraphError(f'the port "{port.name}" does not fit a layer "{port.layer}"')
+    if sorted(port.layer for port in inputs) != sorted({*given} - {FIRST_FRAME}):
+        raise GraphError("each input layer needs one port, and each input port one such layer")
+    if not (inputs and outputs) or len({port.frames for port in ports}) > 1:
+        raise GraphError("a graph needs an input and an output, all of one number of frames")
+
+
+def layer_values(ports: Sequence[InputPort], samples: Mapping[str, Array]) -> dict[str, Array]:
+    """The input layers' values for samples by input, and where sequences start, if there are any.
+
+    A sample is a whole sequence, or else one frame, with its flag under `FIRST_FRAME`.
+    """
+    values = {port.layer: port.units(samples[port.name]) for port in ports}
+    rows, frames = values[ports[0].layer], ports[0].frames
+    if frames > 1:
+        values[FIRST_FRAME] = (np.arange(len(rows)) % frames == 0).astype(rows.dtype)[:, None]
+    elif FIRST_FRAME in samples:
+        values[FIRST_FRAME] = samples[FIRST_FRAME].astype(rows.dtype).reshape(-1, 1)
+    return values

@@ -1,0 +1,65 @@
+"""The compiler's stages, in order: from an ONNX model to a program of single spikes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from onespike.compiler.analysis.augmentation import add_boundary_samples
+from onespike.compiler.analysis.calibration import calibrate
+from onespike.compiler.analysis.evaluator import Simulate, run_source
+from onespike.compiler.analysis.samples import name_features
+from onespike.compiler.compiled import Compiled
+from onespike.compiler.frontend.checking import check_import
+from onespike.compiler.frontend.reading import read_source
+from onespike.compiler.frontend.source import Source
+from onespike.compiler.ir.circuit import Circuit
+from onespike.compiler.ir.layers import LayerGraph
+from onespike.compiler.passes.clock import add_clock
+from onespike.compiler.passes.importing import TIDYING, trace_layers
+from onespike.compiler.passes.relays import insert_relays
+from onespike.compiler.passes.temporal_coding import Lowering, code_in_time
+from onespike.compiler.stages import Stages
+from onespike.compiler.targets.options import Options
+from onespike.compiler.targets.target import Problem, Target
+
+
+def compile_model(
+    model: Any,
+    data: Any,
+    outputs: str | Sequence[str] | None,
+    target: Target,
+    options: Options,
+    simulate: Simulate,
+    stage: Stages,
+) -> Compiled:
+    """The program for a model and its calibration `data`. `simulate` measures candidates."""
+    source = stage(read_source, model, outputs, data)
+    problem = pose_problem(source, data, target, options, simulate, stage)
+    best = stage(target.search, problem)
+    stage(target.prove, best.circuit.graph)
+    return Compiled(target.name, best.circuit, source, best.accuracy, best.guarantee)
+
+
+def pose_problem(
+    source: Source, data: Any, target: Target, options: Options, simulate: Simulate, stage: Stages
+) -> Problem:
+    """The stages that all of a search's candidates share."""
+    graph = stage(trace_layers, source)
+    for tidy in TIDYING:
+        graph = stage(tidy, graph)
+    graph, data = name_features(graph, data)
+    calibration = stage(calibrate, source, graph, data, options.input_range)
+    stage(check_import, source, graph, calibration.judged)
+    calibration = stage(add_boundary_samples, source, calibration)
+    mark, floor = options.tolerance or target.tolerance, options.absolute_tolerance or 0
+    evaluator = stage(run_source, source, graph, calibration, mark, floor, simulate)
+    return Problem(graph, evaluator, options, target.hardware, partial(assemble, stage))
+
+
+def assemble(stage: Stages, graph: LayerGraph, lowering: Lowering[Any]) -> Circuit:
+    """The stages that build one candidate."""
+    circuit, pulses = stage(code_in_time, graph, lowering)
+    circuit = stage(insert_relays, circuit, lowering.wait)
+    return stage(add_clock, circuit, lowering.clock(), pulses)

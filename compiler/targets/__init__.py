@@ -1,0 +1,1 @@
+"""The kinds of neuron that a network can be compiled for."""

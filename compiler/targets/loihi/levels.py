@@ -1,0 +1,77 @@
+"""The search behind `Ladder`, which every value of every sample passes through."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.jit import inlined, jit
+
+
+@jit
+def search_tables(rungs: Array) -> tuple[Array, Array]:
+    """The rungs, ending in infinity, and how many are reached by even fractions from 0 to 1.
+
+    With those hints, seldom more than one rung is left to compare with.
+    """
+    rows, count = rungs.shape
+    cells = 4  # a power of two, so that fractions scale exactly
+    while cells < 4 * count:
+        cells *= 2
+    ended, hints = np.full((rows, count + 1), np.inf), np.empty((rows, cells + 1), np.uint32)
+    for row in range(rows):
+        reached = 0
+        for rung in range(count):
+            ended[row, rung] = rungs[row, rung]
+        for cell in range(cells + 1):
+            while cell / cells >= ended[row, reached]:
+                reached += 1
+            hints[row, cell] = reached
+    return ended, hints
+
+
+@jit
+def find_levels(
+    values: Array,
+    low: Array,
+    per_span: Array,
+    rungs: Array,
+    hints: Array,
+    copies: int,
+    first: int,
+) -> Array:
+    """See `Ladder.climb`. The loops over units are apart so that the first and last vectorise."""
+    (samples, units), cells = values.shape, hints.shape[1] - 1
+    lows, scales, fractions, channel = np.empty(units), np.empty(units), np.empty(units), 0
+    for unit in range(units):
+        lows[unit], scales[unit] = low[channel], per_span[channel]
+        channel = channel + 1 if channel + 1 < len(low) else 0
+    reached, steps = np.empty(units, np.uint32), np.empty((samples, units * copies), np.int16)
+    for sample in range(samples):
+        for unit in range(units):
+            fraction = (values[sample, unit] - lows[unit]) * scales[unit]
+            fractions[unit] = min(fraction, 1.0) if fraction > 0 else 0.0
+            reached[unit] = np.int32(fractions[unit] * cells)
+        if len(rungs) == 1:
+            for unit in range(units):
+                reached[unit] = _count(fractions[unit], rungs, 0, hints[0, reached[unit]])
+        else:
+            row = 0
+            for unit in range(units):
+                reached[unit] = _count(fractions[unit], rungs, row, hints[row, reached[unit]])
+                row = row + 1 if row + 1 < len(rungs) else 0
+        for copy in range(copies):
+            ahead, share = copies - copy - 0.5, 1 / copies
+            for unit in range(units):
+                level = np.int32((reached[unit] + ahead) * share)
+                steps[sample, np.uint64(unit * copies + copy)] = first + level
+    return steps
+
+
+@inlined
+def _count(fraction: float, rungs: Array, row: int, count: np.uint32) -> np.uint32:
+    """The rungs of a row that `fraction` has reached, of which there are at least `count`."""
+    count += np.uint32(fraction >= rungs[row, count])
+    while fraction >= rungs[row, count]:
+        count += np.uint32(1)
+    return count

@@ -1,0 +1,113 @@
+"""Loihi's stock neuron and synapse, as lava-nc 0.10 has them.
+
+Steps count from 1, and sample `s` starts `s * period` steps after the first. Windows and firing
+times are those of the first sample: step less `s * period`. The clock is a ring whose neuron `j`
+fires at step `1 + j` of every period.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onespike.compiler.errors import GraphError
+from onespike.compiler.ir.maps import Array, holds
+from onespike.compiler.ir.spiking import (
+    CLOCK,
+    Neuron,
+    Population,
+    Projection,
+    Response,
+    SpikingGraph,
+)
+from onespike.compiler.targets.hardware import chip_of
+
+RAW = 64  # raw potential for each unit of weight (`act_shift` in Lava's LIF model)
+DECAY_ONE = 4096  # `du` and `dv` are 12-bit fractions of this
+FORGETFUL = DECAY_ONE - 1  # the `du` with which a current lasts one step
+LAST_STEP = 2**15 - 1  # firing steps are held as `int16`
+
+
+@dataclass(frozen=True, eq=False)
+class Lif(Neuron):
+    """Lava's `LIFReset`, or its `LIF` where `reset_interval` is 0. At each step:
+
+        if step % reset_interval == reset_offset: u = v = 0
+        u = trunc(u * (4096 - du - 1) / 4096) + 64 * input
+        v = trunc(v * (4096 - dv) / 4096) + u + bias_mantissa * 2**bias_exponent
+        if v > 64 * vth: fire, and v = 0
+
+    The arrays hold one integer for each neuron; `v` is the raw potential before step 1.
+    """
+
+    du: int
+    dv: int
+    vth: int
+    bias_mantissa: Array
+    bias_exponent: Array
+    v: Array
+    reset_interval: int = 0
+    reset_offset: int = 0
+
+    def check(self, population: Population, graph: SpikingGraph) -> None:
+        chip, where = chip_of(graph), str(population)
+        arrays = self.bias_mantissa, self.bias_exponent, self.v
+        if not all(holds(array, "int", population.size) for array in arrays):
+            raise GraphError(f"{where} needs one bias and one initial potential for each neuron")
+        if population.name == CLOCK and population.size != graph.period:
+            raise GraphError("the clock needs one neuron for each step of the period")
+        _require("the graph", "period", graph.period, 1, chip.period)
+        _require(where, "window's ends", population.window or 0, 0, LAST_STEP)
+        _require(where, "du and dv", (self.du, self.dv), 0, DECAY_ONE - 1)
+        _require(where, "vth", self.vth, 0, chip.threshold)
+        _require(where, "bias mantissas", arrays[0], ~chip.bias_mantissa, chip.bias_mantissa)
+        _require(where, "bias exponents", arrays[1], 0, chip.bias_exponent)
+
+
+@dataclass(frozen=True, eq=False)
+class Pulse(Response):
+    """A spike at step `t` adds `weight * 2**exponent` to the input of step `t + 1 + delay`.
+
+    Weights are even `int16`, from -256 to 254, so that even exponent -1 leaves whole numbers.
+    """
+
+    exponent: int = 0
+
+    def check(self, projection: Projection, graph: SpikingGraph) -> None:
+        chip, where, weights = chip_of(graph), str(projection), projection.synapses.weights
+        _require(where, "exponent", self.exponent, chip.exponent_min, chip.exponent_max)
+        _require(where, "delay", projection.delay, 0, chip.delay)
+        _require(where, "weights", weights, chip.weight_min, chip.weight_max)
+        if weights.dtype.kind != "i" or (weights & 1).any():
+            raise GraphError(f"{where}: on Loihi, weights must be even; compile the model again")
+
+
+def _require(where: str, what: str, values: ArrayLike, low: int, high: int) -> None:
+    """Lava would round or clip other numbers in silence."""
+    numbers = np.asarray(values)
+    whole = numbers.dtype.kind == "i" or not (numbers % 1).any()
+    if numbers.size and not (whole and low <= numbers.min() <= numbers.max() <= high):
+        raise GraphError(
+            f"{where}: on Loihi, the {what} must be whole and from {low} to {high}; "
+            "compile the model again"
+        )
+
+
+def frame(population: Population) -> int:
+    """The first of the period's steps in which a spike belongs to the first sample."""
+    neuron = population.neuron
+    if not isinstance(neuron, Lif) or not neuron.reset_interval or not population.window:
+        return 1
+    opens = int(population.window.first)
+    return opens - (opens - int(neuron.reset_offset)) % int(neuron.reset_interval)
+
+
+def charged(weight: int, du: int, steps: int) -> int:
+    """The raw potential, without leak or bias, so many steps into one spike's current."""
+    current, potential = weight * RAW, 0
+    for _ in range(steps):
+        potential += current
+        current = current * (DECAY_ONE - du - 1) // DECAY_ONE
+    return potential

@@ -1,0 +1,43 @@
+"""A program's size, and the work that it does for each sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onespike.compiler.ir.spiking import SpikingGraph
+from onespike.compiler.targets.loihi.cost import Cost
+from onespike.compiler.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Counts are per sample, and include the inputs and the clock.
+
+    `latency` is the time from a sample's start to the end of its last firing window. `synops` are
+    NeuroBench's effective accumulates: a spike's arrivals at synapses of non-zero weight.
+    `updates` count each of the chip's neurons at each step. The ideal target has no steps and no
+    chip, so there `updates` and `chip` are None.
+    """
+
+    period: float
+    latency: float
+    neurons: int
+    synapses: int
+    spikes: int
+    synops: int
+    updates: int | None
+    chip: Cost | None
+
+    @classmethod
+    def of(cls, graph: SpikingGraph, target: Target) -> Stats:
+        return cls(
+            period=graph.period,
+            latency=max(p.window.last for p in graph.populations if p.window),
+            neurons=graph.neurons,
+            synapses=graph.synapses,
+            # Every neuron fires once, so every synapse carries one spike.
+            spikes=graph.neurons,
+            synops=graph.synapses,
+            updates=graph.updates if target.stepped else None,
+            chip=target.cost(graph),
+        )

@@ -1,0 +1,66 @@
+"""`compile`: the compiler's pipeline, with a simulator to measure its candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onespike.compiler.arguments import check_path, check_type
+from onespike.compiler.errors import InputError
+from onespike.compiler.pipeline import compile_model
+from onespike.compiler.stages import Stages
+from onespike.compiler.targets.ideal.model import Noise
+from onespike.compiler.targets.options import Options
+from onespike.compiler.targets.table import DEFAULT, choose_target
+from onespike.runtime.files import PathLike
+from onespike.runtime.program import Program
+from onespike.runtime.simulation import output_values
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def compile(
+    model: PathLike | ModelProto,
+    calibration: Any = None,
+    *,
+    input_range: Any = None,
+    target: str = DEFAULT,
+    tolerance: float | None = None,
+    absolute_tolerance: float | None = None,
+    period: int | None = None,
+    output: str | Sequence[str] | None = None,
+    noise: Noise | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    dump: PathLike | None = None,
+) -> Program:
+    """Compile an ONNX model to neurons that each fire once.
+
+    Give `calibration` samples, an `input_range` of `(low, high)`, or both. The result is the
+    cheapest program whose error is within `tolerance` (0.05), where an RMS difference below
+    `absolute_tolerance` always passes; or, with `period`, the best one of so many steps a sample.
+    `output` names the tensor, or the tensors, to compute. The folder `dump` gets a text file
+    after each stage.
+
+    The `target` "ideal" has continuous time, a `tolerance` of 1e-4, and neurons with `noise`.
+    With `epsilon`, each input in range is proven within it, but for a chance of `delta` (0.01).
+    """
+    options = Options(input_range, tolerance, absolute_tolerance, period, noise, epsilon, delta)
+    chosen = choose_target(target, options)
+    check_outputs(output)
+    if dump is not None:
+        check_path(dump)
+    stages = Stages(None if dump is None else Path(dump))
+    simulate = partial(output_values, chosen.name)
+    return Program.of(compile_model(model, calibration, output, chosen, options, simulate, stages))
+
+
+def check_outputs(output: object) -> None:
+    names = output if isinstance(output, list | tuple) else [output] * (output is not None)
+    if output is not None and not names:
+        raise InputError("output is an empty list; name a tensor, or leave it out for all outputs")
+    for name in names:
+        check_type(name, str, "the name of a tensor, or a list of names, as output")

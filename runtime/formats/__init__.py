@@ -1,1 +1,0 @@
-"""The files that users hand over or get: data, tables and `.spk` programs."""

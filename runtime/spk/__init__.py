@@ -1,0 +1,1 @@
+"""`.spk` files: their schema, their migrations, and saving and loading them."""

@@ -1,0 +1,35 @@
+"""The ports' part of the `.spk` schema. See `records` for how fields correspond."""
+
+from __future__ import annotations
+
+from onespike.compiler.ir import ports
+from onespike.runtime.spk.records import Int, Record, Stored
+
+
+class Head(Record, tag="head"):
+    stands_for = ports.Head
+    operator: str
+    width: Int
+    stride: Int
+    table: Stored | None
+
+
+class Input(Record, tag="input"):
+    stands_for = ports.InputPort
+    name: str
+    shape: tuple[Int, ...]
+    order: Stored
+    features: tuple[str, ...]
+    frames: Int = 1
+
+
+class Output(Record, tag="output"):
+    stands_for = ports.OutputPort
+    name: str
+    shape: tuple[Int, ...]
+    layer: str
+    order: Stored
+    scale: Stored
+    offset: Stored
+    heads: tuple[Head, ...]
+    frames: Int = 1

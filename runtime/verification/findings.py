@@ -1,0 +1,115 @@
+"""What a verification found, and the verdict that follows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from onespike.compiler.analysis.samples import Samples
+from onespike.runtime.program import Program
+from onespike.runtime.verification.layer_errors import layer_errors
+from onespike.runtime.verification.recording import Comparison
+from onespike.runtime.verification.trials import Trials
+
+
+class LayerReport(NamedTuple):
+    """`error` is relative to the layer's own spread, and None where the samples give it none.
+
+    `saturation` is the share of its values that lay at or past an open end of their range.
+    """
+
+    name: str
+    neurons: int
+    error: float | None
+    saturation: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Findings:
+    """Two verdicts: on accuracy, over all `samples`, and on `spikes`, if they were compared.
+
+    `errors` has each part of the outputs that is judged, and `error` is the worst. `agreement`
+    is the share of samples for which the program chooses the source's class, and `accuracy` the
+    share for which it chooses the label. A program's ε–δ guarantee is put to `trials` as well.
+    """
+
+    program: Program
+    samples: int
+    errors: Mapping[str, float]
+    error: float
+    lower_bound: float
+    far_rows: tuple[int, ...]  # the samples whose own error is past the row limit
+    agreement: float | None
+    accuracy: float | None
+    source_accuracy: float | None
+    spikes: Comparison | None
+    trials: Trials | None
+    saturation: Mapping[str, float]
+    examples: Samples  # evenly spaced among the samples, the first included
+    mismatched: Samples | None  # the sample of the first mismatch
+    seed: int
+
+    @property
+    def worst(self) -> str:
+        return max(self.errors, key=self.errors.__getitem__)
+
+    @property
+    def pass_mark(self) -> float:
+        return self.program.accuracy.mark
+
+    @property
+    def accurate(self) -> bool:
+        """False only if the error is past the pass mark by more than chance explains."""
+        return self.lower_bound <= self.pass_mark
+
+    @property
+    def spike_mismatches(self) -> int | None:
+        return self.spikes.mismatches if self.spikes else None
+
+    @property
+    def passed(self) -> bool:
+        claim_stands = self.trials is None or self.trials.passed
+        return self.accurate and claim_stands and not self.spike_mismatches
+
+    def __bool__(self) -> bool:
+        """So that `assert verify(...)` can fail."""
+        return self.passed
+
+    @cached_property
+    def layers(self) -> tuple[LayerReport, ...]:
+        graph = self.program.circuit.graph
+        return tuple(
+            LayerReport(name, graph[name].size, error, self.saturation[name])
+            for name, error in layer_errors(self.program, self.examples, self.seed).items()
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain values for JSON, under keys that later releases keep."""
+        first, trials = self.spikes and self.spikes.first, self.trials
+        return {
+            "passed": self.passed,
+            "accurate": self.accurate,
+            "samples": self.samples,
+            "error": _finite(self.error),
+            "lower_bound": _finite(self.lower_bound),
+            "pass_mark": self.pass_mark,
+            "far_rows": list(self.far_rows),
+            "errors": {part: _finite(error) for part, error in self.errors.items()},
+            "agreement": self.agreement,
+            "accuracy": self.accuracy,
+            "source_accuracy": self.source_accuracy,
+            "spike_mismatches": self.spike_mismatches,
+            "spike_samples": self.spikes.samples if self.spikes else 0,
+            "spikes_compared": self.spikes.spikes if self.spikes else 0,
+            "device": self.spikes.device if self.spikes else None,
+            "first_mismatch": asdict(first) | {"step": first.step} if first else None,
+            "trials": trials and asdict(trials) | {"passed": trials.passed},
+            "layers": [layer._asdict() for layer in self.layers],
+        }
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

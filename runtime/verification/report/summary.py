@@ -1,0 +1,62 @@
+"""What is said of a verification: the same in terminals, notebooks and pages."""
+
+from __future__ import annotations
+
+from onespike.runtime.text import Summary, Table, several
+from onespike.runtime.verification.findings import Findings
+
+
+def of_report(report: Findings) -> Summary:
+    error = f"error {report.error:.3g} on {several(report.samples, 'sample')}"
+    error += f" (the worst is {report.worst})" if len(report.errors) > 1 else ""
+    error += f", pass mark {report.pass_mark:.3g}"
+    if report.accurate and report.error > report.pass_mark:
+        error += f"; with these samples it may be as low as {report.lower_bound:.3g}"
+    facts = {"Accuracy": f"{_verdict(report.accurate)}: {error}"}
+    if far := report.far_rows:
+        limit, listed = report.program.accuracy.row_limit, ", ".join(map(str, far[:20]))
+        facts["Far rows"] = f"past the row limit of {limit:.3g}: {listed}{', …' * (len(far) > 20)}"
+    if report.trials:
+        facts["Guarantee"] = f"{_verdict(report.trials.passed)}: {report.trials}"
+    if spikes := report.spikes:
+        found = f"{spikes.mismatches:,} of {spikes.spikes:,} spikes differ"
+        facts["Spikes"] = (
+            f"{_verdict(not spikes.mismatches)}: {found} between the simulator and "
+            f"{spikes.device_name}, on {several(spikes.samples, 'sample')}"
+        )
+        if len(spikes.populations) < len(report.program.circuit.graph.populations):
+            facts["Spikes"] += " (outputs only)"
+        if spikes.first:
+            facts["First mismatch"] = str(spikes.first)
+    elif report.program.stats.chip:
+        facts["Spikes"] = "not compared with Lava or a recording"
+    if report.agreement is not None:
+        facts["Top-1"] = f"{report.agreement:.2%} as the source chooses"
+    if report.accuracy is not None:
+        facts["Labels"] = f"{report.accuracy:.2%} right; the source {report.source_accuracy:.2%}"
+    rows: list[tuple[str, ...]] = [
+        (name, f"{neurons:,}", "-" if error is None else f"{error:.3g}", f"{saturation:.3%}")
+        for name, neurons, error, saturation in report.layers
+    ]
+    table = Table(("Layer", "Neurons", "Error", "Saturated"), rows)
+    return Summary(_headline(report), facts, table)
+
+
+def _headline(report: Findings) -> str:
+    """The verdict, with what was promised and what is lost."""
+    parts = [f"error {report.error:.3g}, where at most {report.pass_mark:.3g} was promised"]
+    if report.accuracy is not None and report.source_accuracy is not None:
+        drop = 100 * (report.source_accuracy - report.accuracy)
+        parts.append(
+            f"{f'loses {drop:.2f} points of' if drop > 0 else 'loses no'} accuracy "
+            f"({report.accuracy:.2%}, the source {report.source_accuracy:.2%})"
+        )
+    if report.far_rows:
+        parts.append(f"run would refuse {several(len(report.far_rows), 'row')}")
+    if report.spike_mismatches:
+        parts.append(f"{report.spike_mismatches:,} spikes differ")
+    return f"{_verdict(report.passed).upper()}: {'; '.join(parts)}"
+
+
+def _verdict(passed: bool) -> str:
+    return "passed" if passed else "failed"

@@ -1,0 +1,226 @@
+"""Samples and labels, in memory and in files, as people hold them."""
+
+from pathlib import Path
+
+import networks
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import onespike
+from onespike.compiler.analysis.samples import as_samples, take
+from onespike.compiler.ir.ports import InputPort
+from onespike.data.files import read_labels, read_samples, write_outputs
+from onespike.data.tables import Layout
+
+IMAGE = [InputPort("x", (1, 2, 3), np.arange(6))]
+IMAGES = np.arange(24.0).reshape(4, 1, 2, 3)
+ROWS = IMAGES.reshape(4, 6)
+
+
+class Tensor:
+    """Like one of PyTorch's that tracks gradients: it is an array only once detached."""
+
+    def __init__(self, values):
+        self.values, self.shape = values, values.shape
+
+    def detach(self):
+        return self
+
+    def cpu(self):
+        return self.values
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        ROWS,
+        IMAGES[:, 0],
+        IMAGES.astype(np.uint8),
+        np.asfortranarray(IMAGES),
+        IMAGES.tolist(),
+        list(ROWS),
+        {"x": ROWS},
+        Tensor(IMAGES),
+        scipy.sparse.csr_matrix(ROWS),
+        pd.DataFrame(ROWS).astype({0: "Int64", 1: object}),
+        pd.Series(list(ROWS)),
+        iter([IMAGES[:3], IMAGES[3:]]),
+        [{"x": ROWS[:2]}, {"x": ROWS[2:]}],
+        [[Tensor(IMAGES[:3]), np.zeros(3)], [Tensor(IMAGES[3:]), np.zeros(1)]],
+    ],
+)
+def test_forms_of_samples(x):
+    assert np.array_equal(as_samples(IMAGE, x)["x"], IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        ([], "no samples"),
+        (None, "not a real number"),
+        ("x.npy", "load a file first"),
+        (ROWS[0], r"x\[None\]"),
+        (IMAGES.transpose(0, 1, 3, 2), "transpose"),
+        ([ROWS[0], ROWS[1], ROWS[2, :5]], r"sample 2 has the shape \(5,\)"),
+        ([IMAGES[0, 0], [[1, 2, 3], [4]]], "sample 1: its rows differ"),
+        ([ROWS[0], [1, 2, 3, None, 5, 6]], "sample 1 .* 'None'"),
+        (ROWS.reshape(2, 2, 6).tolist(), r"sample 0 has the shape \(2, 6\)"),
+        (pd.DataFrame({"a": list(ROWS)}).to_numpy(), "sample 0 .* not a real number"),
+        (ROWS + 1j, "not a real number"),
+        (np.where(ROWS == 13, np.inf, ROWS), "sample 2 .* inf"),
+        (ROWS * 1e300, "finite float32"),
+        (np.ma.masked_equal(ROWS, 20), "sample 3 .* nan"),
+        ({"y": ROWS}, 'no samples for the input "x"'),
+    ],
+)
+def test_bad_samples_are_named(x, message):
+    with pytest.raises(onespike.OnespikeError, match=message):
+        as_samples(IMAGE, x)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, lambda f: [f[:9], f[9:]], lambda f: {"x": f}])
+def test_a_frames_columns_go_by_the_names_they_had_in_calibration(form, dense, tmp_path):
+    names = list("abcdef")
+    calibration = pd.DataFrame(networks.uniform(dense.model, 600), columns=names)
+    onespike.compile(dense.model, form(calibration), period=16).save(tmp_path / "a.spk")
+    program, frame = onespike.load(tmp_path / "a.spk"), pd.DataFrame(dense.x, columns=names)
+    assert np.array_equal(program.run(frame[names[::-1]].assign(id="?")), program.run(dense.x))
+    batches = [frame[:9][names[::-1]], frame[9:]]
+    assert np.array_equal(program.run(batches), program.run(dense.x))
+    with pytest.raises(onespike.OnespikeError, match='one column named "f"'):
+        program.run(frame.rename(columns={"f": "g"}))
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_npy_files_are_mapped_and_edits_to_a_private_map_survive():
+    np.save("x.npy", ROWS)
+    x = as_samples(IMAGE, read_samples("x.npy", Layout())[0])
+    np.load("x.npy", "r+")[3] = -1
+    assert (take(x, slice(3, 4))["x"] == -1).all()
+    private = np.load("x.npy", "c")
+    private[0] = 7
+    private.flags.writeable = False
+    assert (take(as_samples(IMAGE, private), slice(1))["x"] == 7).all()
+
+
+@pytest.mark.parametrize(
+    "place", ["one.npz", "two.npz", "a:b.npz:input:0", "set/input_0.pb", "set", "x.txt"]
+)
+def test_array_files(place):
+    np.savez("one.npz", ROWS)
+    np.savez("two.npz", y=[1], x=ROWS)
+    np.savez("a:b.npz", **{"input:0": ROWS, "pickled": np.array([{}])})
+    np.savetxt("x.txt", ROWS)
+    Path("set").mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(IMAGES), "set/input_0.pb")
+    assert np.array_equal(as_samples(IMAGE, read_samples(place, Layout())[0])["x"], IMAGES)
+
+
+def table(text, features=("a", "b"), place="t.csv", **layout):
+    Path("t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    x, labels = read_samples(place, Layout(**layout))
+    values = as_samples([InputPort("x", (2,), np.arange(2), features)], x)["x"].tolist()
+    return values if labels is None else (values, labels.tolist())
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("1.5,2\n-3,4000", {}),
+        ("\ufeffa,b\r\n1.5,2\r\n\r\n-3,4e3\r\n,\r\n", {}),
+        ("a;b;\r1.5;2;\r-3;4000;\r", {"features": ()}),
+        ('"a"\t"b"\n"1.5"\t"2"\n  \n"-3"\t"4000"\n', {}),
+        ("B , note, A \n2, n/a, 1.5\n4000, , -3\n", {}),
+        (",u,v\n0,1.5,2\n1,-3,4000\n", {}),
+        ("# b,a\n2,1.5\n4000,-3\n", {}),
+        ("v,w,u\n2,x,1.5\n4000,y,-3\n", {"place": "t.csv:u,v"}),
+        ("a;b\n1,500;2\n-3;4000\n", {"decimal_comma": True}),
+        ("0,1\n1.5,2\n-3,4000\n", {"header": True}),
+        (",0,1\n0,1.5,2\n1,-3,4000\n", {}),
+        ("Results\nExported: 2024-01-31\n\nb,a\n2,1.5\n4000,-3\n", {}),
+        ("sep=;\nResults;\nb;a\n2;1,5\n4.000,0;-3\n", {}),
+        ("# made by a script\n# 7,8\n1.5,2\n-3,4000\n", {}),
+        ("# two rows\n# b a\n2 1.5\n4000 -3\n", {}),
+        ("# first, second\nb,a\n2,1.5\n4000,-3\n", {}),
+        ('a,b\n1.5,2\n−3,"4,000.0"\n', {}),
+    ],
+)
+def test_tables_as_people_save_them(text, options):
+    assert table(text, **options) == [[1.5, 2], [-3, 4000]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("", {"label_column": "y"}, "is empty"),
+        ("a,b\n", {}, "no rows of data"),
+        ("a,b\n1,2\n3,\n", {}, 'line 3, column "b" is empty'),
+        ("a,b\n1,2\n3,#DIV/0!\n", {}, "line 3, column \"b\": '#DIV/0!'"),
+        ("n/a,2\n3,4\n", {}, "line 1, column 1: 'n/a'"),
+        ("n/a,n/a\n3,4\n", {}, "line 1, column 1: 'n/a'"),
+        ("a,b\ncm,kg\n1,2\n", {}, "one header line"),
+        ("1.5 2\n\n1,2\n3,4\n", {}, "line 1 has 1 cells but line 3 has 2"),
+        ("n/a,\n1,2\n3,4\n", {}, "line 1, column 1: 'n/a'"),
+        ("(1.5),2%\n3,4\n", {}, "line 1, column 1"),
+        (",0,1\n,2,3\n", {}, "--header or --no-header"),
+        ("a;b\n1,5;2.5\n", {}, "'1,5'"),
+        ("a;b\n1,234;2\n", {}, "--decimal-comma"),
+        ("a;b\n1.234;2\n", {"decimal_comma": True}, "'1.234'"),
+        ("0,1\n2,3\n", {}, "--header or --no-header"),
+        ("0,1,y\n2,3,4\n", {"label_column": "label"}, 'one column named "label"'),
+        ("a,a,b\n1,2,3\n", {}, 'one column named "a", and has 2'),
+        ("u,v,w\n1,2,3\n", {}, "--label-column"),
+        ('a,b\n"1,2\n', {}, "damaged"),
+        ("a,b\n1,2\n".encode("utf-16"), {}, "UTF-16"),
+    ],
+)
+def test_unclear_tables_name_their_cause(text, options, message):
+    with pytest.raises(onespike.OnespikeError, match=message):
+        table(text, **options)
+
+
+@pytest.mark.parametrize("text", ['"1,200.5",2\n"4,100",0.5\n', "1.200,5;2\n4.100;0,5\n"])
+def test_one_cell_with_both_marks_shows_what_each_means(text):
+    assert table(text) == [[1200.5, 2], [4100, 0.5]]
+
+
+def test_a_label_column_is_no_input():
+    text = "u,Kind,v\n1,cat,2\n3,dog,4\n"
+    assert table(text, label_column="kind") == ([[1, 2], [3, 4]], ["cat", "dog"])
+    assert read_labels("t.csv:kind", 2).tolist() == ["cat", "dog"]
+    assert table("1,2,cat\n3,4,dog\n", label_column="3") == ([[1, 2], [3, 4]], ["cat", "dog"])
+
+
+def test_a_quoted_label_keeps_its_line_break():
+    assert table('a,b,y\n1,2,"big\ncat"\n', label_column="y") == ([[1, 2]], ["big\ncat"])
+
+
+def test_a_first_label_of_0_is_no_header_unless_named():
+    pd.Series([4, 5]).to_csv("y.csv", index=False)
+    with pytest.raises(onespike.OnespikeError, match=r"3 labels for 2 samples.* y\.csv:0"):
+        read_labels("y.csv", 2)
+    assert read_labels("y.csv:0", 2).tolist() == ["4", "5"]
+
+
+@pytest.mark.parametrize(
+    "text", ["big cat\nbig dog\n", "kind\nbig cat\nbig dog\n", ",0\n0,big cat\n1,big dog\n"]
+)
+def test_a_file_of_labels_may_have_a_header(text):
+    Path("y.csv").write_text(text)
+    assert read_labels("y.csv", 2).ravel().tolist() == ["big cat", "big dog"]
+
+
+def test_written_tables_are_exact_and_hold_no_formula():
+    scores = np.float32([[0.1, -1e-20], [1 / 3, 2]])
+    write_outputs(Path("y.csv"), {"=1+1": scores, 'a,"b"': np.array(["@cat", "-1"])})
+    frame = pd.read_csv("y.csv", dtype=str)
+    assert list(frame) == ["'=1+1[0]", "'=1+1[1]", 'a,"b"']
+    assert np.array_equal(frame.iloc[:, :2].astype(np.float32), scores)
+    assert frame.iloc[:, 2].tolist() == ["'@cat", "'-1"]

@@ -1,0 +1,261 @@
+"""The CPU simulator against a plain simulation of the whole chip."""
+
+import re
+import subprocess
+import sys
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from loihi_oracle import Builder, firing_steps, lif, stream
+
+from onespike.backends.cpu.dynamics import decay
+from onespike.backends.cpu.simulator import Simulator
+from onespike.compiler.errors import GraphError, InputError, MisfireError
+from onespike.compiler.ir.maps import Dense, Shape, Sparse
+from onespike.compiler.ir.spiking import Window
+
+
+def flat(size):
+    return Shape(1, 1, size)
+
+
+def agree(builder, samples=7):
+    graph, given = builder.graph(), builder.given(samples)
+    times = Simulator(graph).run(given)
+    assert times.dtype == np.int16
+    np.testing.assert_array_equal(times, firing_steps(graph, given))
+    return times
+
+
+@pytest.mark.parametrize("period", [8, 16, 32, 128])
+def test_dense_sparse_and_relays(period):
+    b = Builder(period, period, flat(50))
+    first = b.units(flat(70), (b.top, b.dense(b.top, 70), 0))
+    relay = b.relay(first)
+    second = b.units(flat(33), (first, b.dense(first, 33), -1), (first, b.sparse(first, 33), 1))
+    b.units(flat(5), (second, b.dense(second, 5), 0), (relay, b.sparse(relay, 5), 0))
+    times = agree(b)
+    assert len(np.unique(times[:, b.graph().columns[first.name]])) > period // 4
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_convolutions(seed):
+    rng = np.random.default_rng(seed)
+    groups = int(rng.choice([1, 1, 2, 3, 35]))
+    depth, width = (rng.choice([1, 2, 5, 16, 40] if groups < 35 else [1, 2]) for _ in range(2))
+    b = Builder(seed, 16, Shape(*rng.integers(3, 7, 2), groups * depth))
+    shape = Shape(*rng.integers(2, 7, 2), groups * width)
+    geometry = {
+        name: tuple(rng.integers(low, 3, 2))
+        for name, low in {"strides": 1, "pads": 0, "dilations": 1, "spread": 1}.items()
+    }
+    conv = b.conv(b.top, shape, tuple(rng.integers(1, 4, 2)), groups, **geometry)
+    b.pool(b.units(shape, (b.top, conv, -1), (b.top, b.sparse(b.top, shape.size), -1)))
+    agree(b, 5)
+
+
+def test_the_longest_period():
+    b = Builder(0, 1024, flat(9))
+    b.relay(b.units(flat(6), (b.top, b.dense(b.top, 6), 0)))
+    agree(b, 4)
+
+
+def test_compiled_programs(dense, residual):
+    for _, program, x in dense, residual:
+        graph, given = program.circuit.graph, program.encode(x[:5])
+        np.testing.assert_array_equal(Simulator(graph).run(given), firing_steps(graph, given))
+
+
+@pytest.mark.parametrize("size", [1, 3, 13, 40, 150])
+def test_a_sample_does_not_depend_on_its_batch(size):
+    b = Builder(1, 16, Shape(4, 4, 3))
+    image = b.units(Shape(4, 4, 10), (b.top, b.conv(b.top, Shape(4, 4, 10), pads=(1, 1)), 0))
+    b.units(flat(size), (image, b.dense(image, size), -1), (image, b.dense(image, size), 0))
+    simulator, given = Simulator(b.graph()), b.given(75)
+    whole = simulator.run(given)
+    np.testing.assert_array_equal(whole, firing_steps(b.graph(), given))
+    for count in 0, 1, 2, 4, 20, 33:
+        np.testing.assert_array_equal(simulator.run({"x": given["x"][:count]}), whole[:count])
+
+
+@pytest.mark.parametrize("rate", [0, 1, 45, 255, 256, 845, 4095, 4096])
+def test_decay_truncates_toward_zero_in_32_bits(rate):
+    x = np.append(np.random.default_rng(rate).integers(-(2**23), 2**23, 5000), [0, -1, -4096, 4096])
+    exact = np.trunc(x * (4096 - rate) / 4096)
+    np.testing.assert_array_equal(decay(x.astype(np.int32), rate, False, True), exact)
+    if rate < 256:
+        np.testing.assert_array_equal(decay(x.astype(np.int32), rate, True, True), exact)
+
+
+def test_potentials():
+    b = Builder(2, 16, flat(20))
+    layer = b.units(flat(8), (b.top, b.dense(b.top, 8), 0))
+    simulator, given = Simulator(b.graph()), b.given(1)
+    steps, potentials = simulator.potentials(layer.name, simulator.run(given)[0])
+    assert list(steps) == list(range(2, 18))
+    np.testing.assert_array_equal(64 * potentials, stream(b.graph(), given)[1][layer.name][steps])
+    with pytest.raises(InputError, match="choose from layer1"):
+        simulator.potentials("x", simulator.run(given)[0])
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_any_neuron_fires_as_on_the_chip_or_is_reported(seed):
+    """Unplanned parameters, where about half of the samples misfire in some way."""
+    b = Builder(seed, 16, flat(3))
+    rng = b.rng
+    du, dv = (int(rng.choice([0, 4095, rng.integers(4096), rng.integers(200)])) for _ in range(2))
+    neuron = lif(1, du, dv, 0, rng.integers(-300, 4000), rng.integers(6), period=16, start=2)
+    weights = Dense((2 * rng.integers(-60, 128, (3, 1))).astype(np.int16))
+    phases = rng.choice(16, 2, replace=False)
+    pulses = Sparse((2 * rng.integers(-128, 128, 2)).astype(np.int16), phases, 0 * phases, 16, 1)
+    feeds = [(b.top, weights, int(rng.integers(-1, 5)), int(rng.integers(4)))]
+    b.add(
+        flat(1), replace(neuron, vth=2**17 - 1), (2, 17), [*feeds, (b.populations[0], pulses, 3, 0)]
+    )
+    given = b.given(8)
+    peaks = stream(b.graph(), given)[1]["layer1"][2:130].reshape(8, 16).max(1)
+    neuron = replace(neuron, vth=int(np.clip(np.median(peaks) * 0.9 / 64, 0, 2**17 - 1)))
+    b.populations[-1] = replace(b.top, neuron=neuron, window=Window(int(rng.integers(2, 6)), 16))
+
+    want, simulator = firing_steps(b.graph(), given), Simulator(b.graph())
+    right = (want[:, -1] >= b.top.window.first) & (want[:, -1] <= 16)
+    np.testing.assert_array_equal(simulator.run({"x": given["x"][right]}), want[right])
+    for sample in np.flatnonzero(~right):
+        with pytest.raises(MisfireError, match='"layer1", neuron 0, sample 0'):
+            simulator.run({"x": given["x"][[sample]]})
+
+
+def counter(weights, exponent=0, window=(2, 9), **parameters):
+    """Neurons that sum three inputs, which reach them one step after they fire."""
+    b = Builder(0, 16, flat(3))
+    weights = np.array(weights, np.int16).reshape(3, -1)
+    neuron = lif(weights.shape[1], **{"vth": 5, "period": 16, "start": 2, **parameters})
+    b.add(flat(weights.shape[1]), neuron, window, [(b.top, Dense(weights), exponent, 0)])
+    return b
+
+
+def run(builder, *samples, first_sample=0):
+    return Simulator(builder.graph()).run(
+        {"x": np.array(samples, np.int16)}, first_sample=first_sample
+    )
+
+
+@pytest.mark.parametrize(
+    ("builder", "good", "bad", "cause"),
+    [
+        (counter([6, -2, 0]), [1, 2, 3], [2, 1, 3], "did not fire"),
+        (counter([6, 6, 0]), [1, 1, 3], [1, 4, 3], "fired a second time at step 5"),
+        (counter([2, 2, 2], window=(4, 9)), [1, 2, 3], [1, 2, 2], "fired early, at step 3"),
+        (counter([2, 2, 2], window=(2, 8)), [1, 2, 3], [1, 8, 2], "fired late, at step 9"),
+        (
+            counter([128, 128, 0], 7, vth=32_000),
+            [1, 2, 3],
+            [2, 2, 3],
+            "overflowed its 16-bit input accumulator at step 3",
+        ),
+    ],
+)
+def test_a_misfire_names_its_place(builder, good, bad, cause):
+    assert run(builder, good).shape == (1, 20)
+    for count in 0, 2, 38:
+        place = f'population "layer1", neuron 0, sample {100 + count}: it {cause}'
+        with pytest.raises(MisfireError, match=re.escape(place)):
+            run(builder, *[good] * count, bad, good, bad, first_sample=100)
+
+
+def test_a_misfire_is_found_in_every_lane():
+    for neuron in 0, 31, 32, 127, 128, 139:
+        weights = np.full((3, 140), 2)
+        weights[0, neuron] = 0
+        for samples in 1, 4:
+            with pytest.raises(MisfireError, match=f"neuron {neuron}, sample 0: it did not fire"):
+                run(counter(weights), *[[1, 2, 3]] * samples)
+
+
+@pytest.mark.parametrize(
+    ("weights", "parameters", "cause"),
+    [
+        ([-256, 254, 254], {"du": 0}, "potential at step 6"),
+        ([254, 254, 254], {"vth": 2**17 - 1, "bias": 4000, "exponent": 7}, "potential at step 9"),
+    ],
+)
+def test_a_potential_may_not_overflow(weights, parameters, cause):
+    b = counter(weights, 7, (2, 17))
+    neuron = lif(1, **{"vth": 100_000, "period": 16, "start": 2, **parameters})
+    b.populations[-1] = replace(b.top, neuron=neuron)
+    with pytest.raises(MisfireError, match=f"overflowed its 24-bit {cause}"):
+        run(b, [1, 7, 8])
+
+
+def test_a_current_may_not_overflow():
+    b = Builder(0, 16, flat(5))
+    neuron = lif(1, 0, 4095, 2**17 - 1, -4096, 7, period=16, start=2)
+    b.add(flat(1), neuron, (2, 17), [(b.top, Dense(np.full((5, 1), 210, np.int16)), 7, 0)])
+    with pytest.raises(MisfireError, match="overflowed its 24-bit current at step 6"):
+        run(b, [1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize("step", [0, 9, -30_000, 65_538, 1.5, np.nan])
+def test_given_spikes_must_lie_in_their_window(step):
+    steps = np.array([[1, 2, 3], [1, step, 3]], np.int16 if step in (0, 9, -30_000) else float)
+    with pytest.raises(MisfireError, match='"x", neuron 1, sample 1: it was given a spike outside'):
+        Simulator(counter([2, 2, 2]).graph()).run({"x": steps})
+
+
+@pytest.mark.parametrize("given", [{}, {"x": np.ones((2, 4), np.int16)}])
+def test_given_spikes_must_have_their_shape(given):
+    with pytest.raises(InputError, match='population "x" needs firing steps'):
+        Simulator(counter([2, 2, 2]).graph()).run(given)
+
+
+@pytest.mark.parametrize(
+    ("index", "change", "error", "message"),
+    [
+        (1, {"delay": 9}, MisfireError, "arrive at steps 11 to 18, outside the target's frame"),
+        (1, {"delay": 63}, GraphError, "delay must be whole and from 0 to 62"),
+        (1, {"synapses": Dense(np.full((3, 1), 3))}, GraphError, "weights must be even"),
+        (1, {"synapses": Dense(np.full((3, 1), 256))}, GraphError, "weights must be whole"),
+        (0, {"delay": 1}, MisfireError, '"clock", neuron 8 does not fire exactly once'),
+    ],
+)
+def test_a_damaged_projection_is_refused(index, change, error, message):
+    b = counter([2, 2, 2])
+    b.projections[index] = replace(b.projections[index], **change)
+    with pytest.raises(error, match=message):
+        Simulator(b.graph())
+
+
+def test_a_clock_that_stops_is_refused():
+    b = counter([2, 2, 2])
+    b.projections[0].synapses.weights[-1] = 0
+    with pytest.raises(MisfireError, match='"clock", neuron 0 does not repeat itself'):
+        Simulator(b.graph())
+
+
+def test_a_window_past_the_last_step_is_refused():
+    with pytest.raises(GraphError, match="window's ends must be whole and from 0 to 32767"):
+        Simulator(counter([2, 2, 2], window=(32_760, 32_770)).graph())
+
+
+def test_the_tables_of_a_wide_max_pool_grow_no_faster_than_its_channels():
+    b = Builder(0, 16, Shape(2, 2, 4096))
+    b.pool(b.top)
+    tracemalloc.start()
+    Simulator(b.graph())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4096 * 2000
+    agree(b, 1)
+
+
+def test_cached_code_is_dropped_when_a_neighbouring_module_changes(tmp_path):
+    caller = (
+        "from onespike.compiler.jit import jit\nfrom step import STEP\n@jit\ndef f(): return STEP"
+    )
+    (tmp_path / "caller.py").write_text(caller)
+    for step in 1, 22:
+        (tmp_path / "step.py").write_text(f"STEP = {step}")
+        command = [sys.executable, "-c", "import caller; print(caller.f())"]
+        assert int(subprocess.check_output(command, cwd=tmp_path)) == step

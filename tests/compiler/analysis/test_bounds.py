@@ -1,0 +1,42 @@
+import networks
+import numpy as np
+import pytest
+
+from onespike.compiler.analysis.bounds import Interval, bound_sums, bound_sums_tightly
+from onespike.compiler.frontend.reading import read_source
+from onespike.compiler.passes.importing import import_model
+
+MODELS = {
+    "relu": networks.mlp((3, 30, 30, 30, 2), "Relu"),
+    "tanh": networks.mlp((20, 30, 30, 2), "Tanh"),
+    "steps": networks.mlp((2, 8, 8, 2), "Sign"),
+    "resnet": networks.resnet(),
+}
+
+
+def unit_box(model):
+    graph = import_model(read_source(model))
+    ones = np.ones(graph.layers[0].shape.size)
+    return graph, {"x": Interval(-ones, ones)}
+
+
+@pytest.mark.parametrize("bound", [bound_sums, bound_sums_tightly])
+@pytest.mark.parametrize("name", MODELS)
+def test_no_point_of_the_box_leaves_the_bounds(name, bound):
+    graph, box = unit_box(MODELS[name])
+    bounds = bound(graph, box)
+    x = np.random.default_rng(0).uniform(-1, 1, (4000, len(box["x"].low)))
+    for layer, sums, _ in graph.walk({"x": np.concatenate([x, np.sign(x)])}):
+        assert (sums >= bounds[layer.name].low - 1e-9).all()
+        assert (sums <= bounds[layer.name].high + 1e-9).all()
+
+
+def test_tight_bounds_come_near_the_true_range_where_intervals_do_not():
+    graph, box = unit_box(MODELS["relu"])
+    x = np.random.default_rng(0).uniform(-1, 1, (20000, 3)).astype(np.float32)
+    true = np.ptp(networks.reference(MODELS["relu"], x), axis=0)
+    plain, tight = (
+        bound(graph, box)[graph.layers[-1].name] for bound in (bound_sums, bound_sums_tightly)
+    )
+    assert (tight.high - tight.low < 2 * true).all()
+    assert (plain.high - plain.low > 10 * true).all()
