@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from onespike.compiler import compiled
 from onespike.compiler.analysis import accuracy
-from onespike.compiler.frontend import source
 from onespike.compiler.ir import circuit, maps, spiking
 from onespike.compiler.targets.ideal import guarantee, lowering, model
 from onespike.compiler.targets.loihi import code, lif
 from onespike.runtime.spk.hardware_schema import Chip
 from onespike.runtime.spk.port_schema import Input, Output
-from onespike.runtime.spk.records import Bytes, Int, Number, Record, Stored
+from onespike.runtime.spk.records import Int, Number, Record, Stored
+from onespike.runtime.spk.source_schema import Source
 
 Pair = tuple[Int, Int]
 
@@ -167,23 +167,6 @@ class Circuit(Record, tag="circuit"):
     codes: dict[str, GridCode | TimeCode]
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
-
-
-class Feed(Record, tag="feed"):
-    stands_for = source.Feed
-    name: str
-    shape: tuple[Int, ...]
-    dtype: str
-    batched: bool
-
-
-class Source(Record, tag="source"):
-    stands_for = source.Source
-    model: Bytes
-    inputs: tuple[Feed, ...]
-    outputs: tuple[str, ...]
-    scored: tuple[str, ...]
-    batch: Int
 
 
 class Accuracy(Record, tag="accuracy"):

@@ -1,0 +1,23 @@
+"""The source model's part of the `.spk` schema. See `records` for how fields correspond."""
+
+from __future__ import annotations
+
+from onespike.compiler.frontend import source
+from onespike.runtime.spk.records import Bytes, Int, Record
+
+
+class Feed(Record, tag="feed"):
+    stands_for = source.Feed
+    name: str
+    shape: tuple[Int, ...]
+    dtype: str
+    batched: bool
+
+
+class Source(Record, tag="source"):
+    stands_for = source.Source
+    model: Bytes
+    inputs: tuple[Feed, ...]
+    outputs: tuple[str, ...]
+    scored: tuple[str, ...]
+    batch: Int
