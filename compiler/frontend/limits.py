@@ -23,7 +23,7 @@ class Limit(NamedTuple):
 
 BYTES = Limit(1 << 29, "bytes")
 NODES = Limit(20_000, "nodes")
-LAYERS = Limit(1_000, "layers")
+LAYERS = Limit(5_000, "layers")
 UNITS = Limit(10_000_000, "units")  # below 2**24, so that a float32 can number them
 SYNAPSES = Limit(4_000_000_000, "synapses")
 ELEMENTS = Limit(1 << 27, "elements in one tensor")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -26,14 +27,16 @@ from onespike.compiler.frontend.source import Source
 from onespike.compiler.frontend.tensors import Tensor
 from onespike.compiler.ir.layers import Input, LayerGraph
 from onespike.compiler.ir.maps import Shape
-from onespike.compiler.ir.ports import OutputPort
+from onespike.compiler.ir.ports import InputPort, OutputPort
 
 # What numpy and onnx raise when a node's inputs and attributes do not fit together.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _EXPORT_AGAIN = "export the model again"
 
 
-def trace(source: Source, batch: int) -> LayerGraph | list[Refused]:
+def trace(
+    source: Source, batch: int, tracer: MakeTracer | None = None
+) -> LayerGraph | list[Refused]:
     """The layers of the model run on `batch` samples, or all that stands in their way."""
     model = parsed(source.model)
     rewrite_idioms(model)
@@ -41,10 +44,10 @@ def trace(source: Source, batch: int) -> LayerGraph | list[Refused]:
     while True:
         # What is not finite is refused where it is used.
         with suppress(Relayout), np.errstate(all="ignore"):
-            return _Tracer(source, model, batch, Network(layouts)).graph()
+            return (tracer or Tracer)(source, model, batch, Network(layouts)).graph()
 
 
-class _Tracer:
+class Tracer:
     def __init__(self, source: Source, model: onnx.ModelProto, batch: int, network: Network):
         self.source, self.model, self.batch, self.network = source, model, batch, network
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
@@ -59,10 +62,7 @@ class _Tracer:
         self.traced = self.folded = 0  # elements so far
 
     def graph(self) -> LayerGraph | list[Refused]:
-        inputs = []
-        for feed in self.source.inputs:
-            port, self.values[feed.name] = open_input(self.network, feed, self.batch)
-            inputs.append(port)
+        inputs = self._open()
         self._enter(self.model.graph)
         while self.waiting:
             proto = self.waiting.popleft()
@@ -73,7 +73,7 @@ class _Tracer:
             for name in proto.input:
                 if not self.uses[name]:
                     self.values.pop(name, None)
-        outputs = tuple(filter(None, map(self._output, self.source.outputs)))
+        outputs = self._close()
         if self.refused:
             other = (
                 f", or compile a sound output alone: --output {outputs[0].name}" if outputs else ""
@@ -81,7 +81,17 @@ class _Tracer:
             return [
                 each._replace(way_on=each.way_on + other) for each in dict.fromkeys(self.refused)
             ]
-        return LayerGraph(tuple(self.network.layers.values()), tuple(inputs), outputs)
+        return LayerGraph(tuple(self.network.layers.values()), inputs, outputs)
+
+    def _open(self) -> tuple[InputPort, ...]:
+        inputs = []
+        for feed in self.source.inputs:
+            port, self.values[feed.name] = open_input(self.network, feed, self.batch)
+            inputs.append(port)
+        return tuple(inputs)
+
+    def _close(self) -> tuple[OutputPort, ...]:
+        return tuple(filter(None, map(self._output, self.source.outputs)))
 
     def _enter(self, graph: onnx.GraphProto, *after: onnx.NodeProto) -> None:
         """Puts a graph's nodes next in line."""
@@ -178,6 +188,9 @@ class _Tracer:
                     cells = np.arange(math.prod(shape) // self.batch).reshape(own)
                     layer = Input(self.network.free_name(name), Shape(1, 1, cells.size), ())
                     self.values[name] = Tensor(self.network.add(layer), cells, axis, self.batch)
+
+
+MakeTracer = Callable[[Source, onnx.ModelProto, int, Network], Tracer]
 
 
 def _as_refusal(error: Exception) -> Refusal:
