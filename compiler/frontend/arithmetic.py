@@ -89,7 +89,7 @@ def scale(network: Network, x: Tensor, gain: Array | float, offset: Array | floa
 def apply(network: Network, operator: str, function: Callable[..., Array], *given: Value) -> Tensor:
     """`function` of constants and of related tensors."""
     if not related(network, given):
-        raise Refusal("it is a product or the like of two tensors that vary, not a weighted sum")
+        raise Refusal("it is a function of two tensors that vary, and no sum or product of them")
     aligned = _aligned(network, given)
     first = next(x for x in aligned if isinstance(x, Tensor))
     operands = tuple(
@@ -112,14 +112,14 @@ def add(network: Network, a: Value, b: Value) -> Value:
         if one is other:
             return replace(x, value=scaled(one, gain + more, offset + shift))
         return apply(network, "Add", np.add, x, y)
-    x, y = sorted((x, y), key=lambda each: _rigidity(network, each.expression), reverse=True)
+    x, y = sorted((x, y), key=lambda each: rigidity(network, each.expression), reverse=True)
     host, guest = (network.short(network.affine(each.expression)) for each in (x, y))
     order = np.empty(x.cells.size, np.int64)
     order[x.cells] = y.cells
     return replace(x, value=network.summed([host, network.selected(guest, order, host.shape)]))
 
 
-def _rigidity(network: Network, value: Expression) -> tuple[bool, bool]:
+def rigidity(network: Network, value: Expression) -> tuple[bool, bool]:
     """How much a sum needs this part's layout: most if it holds a convolution."""
     x = network.affine(value)
     convolves = any(isinstance(each, Conv) and gains_of(each) is None for _, each in x.terms)

@@ -42,15 +42,18 @@ class Relayout(Exception):
 
 
 class Network:
-    """`layouts` holds what convolutions have asked of layers, and outlasts one trace."""
+    """`layouts` holds what convolutions have asked of layers, and outlasts one trace.
 
-    def __init__(self, layouts: dict[str, Layout | None]) -> None:
+    No new layer gets one of the `reserved` names.
+    """
+
+    def __init__(self, layouts: dict[str, Layout | None], reserved: Iterable[str] = ()) -> None:
         self.layers: dict[str, Layer] = {}
         self.layouts = layouts
         self.label = ""  # of the node being traced
         self.compacted: dict[Hashable, tuple[Affine, Array]] = {}
         self._made: dict[Expression, Affine] = {}
-        self._names = {CLOCK}
+        self._names = {CLOCK, *reserved}
         self._units = self._synapses = 0
 
     def add(self, layer: Layer) -> Affine:

@@ -1,7 +1,8 @@
-"""The layer graph: the network as sums, activations and maxima, in real numbers."""
+"""The layer graph: the network as sums, activations, maxima and products, in real numbers."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -41,6 +42,16 @@ class Layer(ABC):
         """The layer's function, in a word."""
         return type(self).__name__.lower()
 
+    @property
+    def targets(self) -> tuple[Shape, ...]:
+        """The layout that each term's map leads to."""
+        return (self.shape,) * len(self.terms)
+
+    @property
+    def breadth(self) -> int:
+        """The units that the layer takes in a program."""
+        return self.shape.size
+
     @abstractmethod
     def sums(self, values: Values) -> Array:
         """What the activation is applied to, for the values of earlier layers."""
@@ -48,6 +59,13 @@ class Layer(ABC):
     def activate(self, z: Array) -> Array:
         """The layer's values, given its sums."""
         return z
+
+
+def _weighted_sum(terms: tuple[Term, ...], bias: Array, values: Values) -> Array:
+    z = bias.astype(values[terms[0].source].dtype)
+    for term in terms:
+        z = z + term.map.apply(values[term.source])
+    return z
 
 
 def unknown_kind(layer: Layer, task: str) -> GraphError:
@@ -106,10 +124,7 @@ class Units(Layer):
         return self.activation.name
 
     def sums(self, values: Values) -> Array:
-        z = self.bias.astype(values[self.sources[0]].dtype)
-        for term in self.terms:
-            z = z + term.map.apply(values[term.source])
-        return z
+        return _weighted_sum(self.terms, self.bias, values)
 
     def activate(self, z: Array) -> Array:
         return self.activation(z.reshape(-1, self.shape.channels)).reshape(z.shape)
@@ -141,6 +156,54 @@ class Max(Layer):
         return largest.reshape(len(x), -1)
 
 
+class Factor(NamedTuple):
+    """One side of a product: a weighted sum in `shape`, and the units of it that are multiplied.
+
+    `terms` says which of the layer's terms are this factor's.
+    """
+
+    shape: Shape
+    terms: slice
+    bias: Array
+    cells: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Layer):
+    """`Σ a[cells] * b[cells]` of two factors, summed along the last axis of their cells.
+
+    The other axes broadcast, and then run over the layer's units in order. No target builds a
+    product: the pass `expand_products` first rewrites it as `Units`.
+    """
+
+    factors: tuple[Factor, Factor]
+
+    def __post_init__(self) -> None:
+        if math.prod(self.pairs[:-1]) != self.shape.size:
+            raise GraphError(f'the factors of layer "{self.name}" do not fit its shape')
+
+    @property
+    def pairs(self) -> tuple[int, ...]:
+        """The shape of all the multiplications."""
+        return np.broadcast_shapes(*(factor.cells.shape for factor in self.factors))
+
+    @property
+    def targets(self) -> tuple[Shape, ...]:
+        return tuple(factor.shape for factor in self.factors for _ in self.terms[factor.terms])
+
+    @property
+    def breadth(self) -> int:
+        return 4 * math.prod(self.pairs)
+
+    def factor_values(self, values: Values) -> list[Array]:
+        return [_weighted_sum(self.terms[f.terms], f.bias, values) for f in self.factors]
+
+    def sums(self, values: Values) -> Array:
+        both = zip(self.factor_values(values), self.factors, strict=True)
+        a, b = (x.take(factor.cells, axis=1) for x, factor in both)
+        return np.asarray(np.einsum("...k,...k", a, b)).reshape(len(a), -1)
+
+
 @dataclass(frozen=True, eq=False)
 class LayerGraph:
     """Layers, each after its sources, and the ports through which the model's tensors pass.
@@ -157,8 +220,8 @@ class LayerGraph:
         for source, target, _ in backward(self.topology):
             raise GraphError(f'layer "{target}" comes before its source "{source}"')
         for layer in self.layers:
-            for source, weights in layer.terms:
-                if not weights.joins(self[source].shape, layer.shape):
+            for (source, weights), shape in zip(layer.terms, layer.targets, strict=True):
+                if not weights.joins(self[source].shape, shape):
                     raise GraphError(f'the map from "{source}" to "{layer.name}" fits neither')
         for state in self.states:
             if self[state.feedback].shape != state.shape:

@@ -1,8 +1,9 @@
-"""Products with constant matrices, and sums along axes."""
+"""Products, of elements and of matrices, and sums along axes."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from string import ascii_letters
 
@@ -13,6 +14,7 @@ from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.algebra import from_matrix, matrix_of
 from onespike.compiler.frontend.arithmetic import add, scale, times
 from onespike.compiler.frontend.expressions import Refusal
+from onespike.compiler.frontend.multiplying import divide, multiply, product
 from onespike.compiler.frontend.network import Network
 from onespike.compiler.frontend.nodes import Node, Operator, Value, finite
 from onespike.compiler.frontend.selections import Selection
@@ -58,8 +60,6 @@ def matmul(network: Network, x: Tensor, weights: Array) -> Tensor:
 def _factors(node: Node) -> tuple[Tensor, Array, bool]:
     """A product's varying and its constant factor, and whether the constant is on the left."""
     a, b = node.operands[:2]
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        raise Refusal("it is a product of two tensors that vary, not a weighted sum")
     if isinstance(a, Tensor):
         return a, node.weights(1), False
     if isinstance(b, Tensor):
@@ -67,13 +67,22 @@ def _factors(node: Node) -> tuple[Tensor, Array, bool]:
     raise Refusal("its product is constant, and only its addend varies", "export it as an Add")
 
 
+def _both_vary(node: Node) -> bool:
+    return sum(isinstance(x, Tensor) for x in node.operands[:2]) == 2
+
+
 def _gemm(node: Node) -> Value:
-    x, weights, left = _factors(node)
-    own, other = ("transB", "transA") if left else ("transA", "transB")
-    x = x.transposed((1, 0)) if bool(node.get(own)) != left else x
-    weights = weights.T if bool(node.get(other)) != left else weights
-    y = matmul(node.network, x, weights * finite(node.get("alpha", 1)))
-    y = y.transposed((1, 0)) if left else y
+    alpha = finite(node.get("alpha", 1))
+    if _both_vary(node):
+        a, b = "ji" if node.get("transA") else "ij", "kj" if node.get("transB") else "jk"
+        y = scale(node.network, _contracted(node, f"{a},{b}->ik", node.operands[:2]), alpha)
+    else:
+        x, weights, left = _factors(node)
+        own, other = ("transB", "transA") if left else ("transA", "transB")
+        x = x.transposed((1, 0)) if bool(node.get(own)) != left else x
+        weights = weights.T if bool(node.get(other)) != left else weights
+        y = matmul(node.network, x, weights * alpha)
+        y = y.transposed((1, 0)) if left else y
     addend = node.given(2)
     if addend is None:
         return y
@@ -81,29 +90,24 @@ def _gemm(node: Node) -> Value:
 
 
 def _matmul(node: Node) -> Value:
-    x, weights, left = _factors(node)
-    if weights.ndim == 2 and not left:
-        return matmul(node.network, x, weights)
-    if weights.ndim == 2:
-        axes = [*range(x.ndim - 2), *range(x.ndim)[-2:][::-1]]
-        return matmul(node.network, x.transposed(axes), weights.T).transposed(axes)
+    if not _both_vary(node):
+        x, weights, left = _factors(node)
+        if weights.ndim == 2 and not left:
+            return matmul(node.network, x, weights)
+        if weights.ndim == 2:
+            axes = [*range(x.ndim - 2), *range(x.ndim)[-2:][::-1]]
+            return matmul(node.network, x.transposed(axes), weights.T).transposed(axes)
     a, b = node.operands
     rows, columns = "i" * (a.ndim > 1), "k" * (b.ndim > 1)
-    return _contracted(node, f"...{rows}j,...j{columns}->...{rows}{columns}")
+    return _contracted(node, f"...{rows}j,...j{columns}->...{rows}{columns}", (a, b))
 
 
-def _contracted(node: Node, equation: str) -> Value:
-    """Einstein summation of one tensor that varies, alone or with a constant."""
-    operands = node.operands
+def _contracted(node: Node, equation: str, operands: Sequence[Value]) -> Tensor:
+    """Einstein summation of one or two operands."""
     terms, result = _subscripts(equation, [x.ndim for x in operands])
-    x, weights, left = (
-        _factors(node) if len(operands) > 1 else (node.variable(), np.ones(()), False)
-    )
-    own, other = terms[::-1] if left else [*terms, ""][:2]
-    if len(operands) > 2 or len(set(own)) < len(own) or len(set(other)) < len(other):
+    if len(operands) > 2 or any(len(set(term)) < len(term) for term in terms):
         raise Refusal("it has more than two factors, or takes a diagonal")
-    summed = [letter for letter in dict.fromkeys(own + other) if letter not in result]
-    x.within_sample([own.index(letter) for letter in summed if letter in own])
+    summed = [letter for letter in dict.fromkeys("".join(terms)) if letter not in result]
     letters = [*result, *summed]
 
     def spread(array: Array, subscript: str) -> Array:
@@ -112,9 +116,18 @@ def _contracted(node: Node, equation: str) -> Value:
             ordered, [i for i, each in enumerate(letters) if each not in subscript]
         )
 
-    axis = letters.index(own[x.axis]) if x.batch > 1 else 0
-    x = replace(x, cells=spread(x.cells, own), axis=axis)
-    weights = x.one_sample(spread(weights, other))
+    tensors, weights = [], np.ones(())
+    for x, own in zip(operands, terms, strict=True):
+        if isinstance(x, Tensor):
+            x.within_sample([own.index(letter) for letter in summed if letter in own])
+            axis = letters.index(own[x.axis]) if x.batch > 1 else 0
+            tensors.append(replace(x, cells=spread(x.cells, own), axis=axis))
+        else:
+            weights = spread(finite(x), own)
+    if len(tensors) == 2:
+        return product(node.network, tensors[0], tensors[1], len(summed))
+    (x,) = tensors
+    weights = x.one_sample(weights)
     numbers = np.arange(x.cells.size).reshape(x.cells.shape)
     limits.ELEMENTS.check(math.prod(np.broadcast_shapes(numbers.shape, weights.shape)))
     numbers, weights = np.broadcast_arrays(numbers, weights)
@@ -179,11 +192,13 @@ def _regressor(node: Node) -> Value:
 
 
 OPERATORS: dict[str, Operator] = {
-    "Einsum": lambda node: _contracted(node, node.get("equation")),
+    "Div": lambda node: divide(node.network, *node.operands),
+    "Einsum": lambda node: _contracted(node, node.get("equation"), node.operands),
     "Gemm": _gemm,
     "GlobalAveragePool": lambda node: _reduce(node, mean=True),
     "LinearRegressor": _regressor,
     "MatMul": _matmul,
+    "Mul": lambda node: multiply(node.network, *node.operands),
     "ReduceMean": lambda node: _reduce(node, mean=True),
     "ReduceSum": lambda node: _reduce(node, mean=False),
 }

@@ -47,13 +47,19 @@ def test_a_tensor_over_the_sum_of_its_sizes():
     [
         lambda net, z: net.op("ReduceSum", z, [1]),
         lambda net, z: net.op("ReduceSum", net.op("Sigmoid", z), [1]),
-        lambda net, z: net.op("Clip", net.op("ReduceSum", net.op("Abs", z), [1]), 1.0),
     ],
 )
 def test_what_only_looks_like_a_norm_is_refused(divisor):
     net = Net()
     z = net.dense("x", 4, 3)
     assert "(Div)" in refusal(net.build((4,), net.op("Div", z, divisor(net, z))))
+
+
+def test_a_norm_with_a_real_floor_is_a_quotient():
+    net = Net()
+    z = net.dense("x", 4, 3)
+    divisor = net.op("Clip", net.op("ReduceSum", net.op("Abs", z), [1]), 1.0)
+    assert heads(imported(net.build((4,), net.op("Div", z, divisor)))) == []
 
 
 @pytest.mark.parametrize("opset", [10, 17])
