@@ -13,7 +13,8 @@ from onespike.compiler.ir.maps import Array
 
 _SWAPPED = str.maketrans(",.", ".,")
 _GROUPED = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d+)?")
-_SURELY_DECIMAL = re.compile(r"[-+]?(0,\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d+)?")
+_SPACED = re.compile(r"[-+−]?\d{1,3}([^\S\t\n]\d{3})+([.,]\d+)?")  # by a space of any kind
+_SURELY_DECIMAL = re.compile(r"[-+−]?((0|\d{4,}),\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d+)?")
 _NO_LETTERS = re.compile(r"\W*\d[\W\d]*([eE][-+]?\d+)?")
 
 
@@ -26,6 +27,7 @@ class Spelling(NamedTuple):
     @classmethod
     def of(cls, cells: Sequence[str], decimal_comma: bool) -> Spelling:
         """What `cells` show: 1,200.5 and 1.200,5 do, as does 1,5 with no 1.5 beside it."""
+        cells = list(map(_unspaced, cells))
         if not decimal_comma and _shows_groups(cells):
             return cls(decimal_comma=False, grouped=True)
         if _shows_groups([cell.translate(_SWAPPED) for cell in cells]):
@@ -37,18 +39,23 @@ class Spelling(NamedTuple):
     def numbers(self, cells: Sequence[str]) -> Array:
         """The cells as numbers, with NaN for any that is none."""
         if self.decimal_comma:
-            cells = [cell.translate(_SWAPPED) for cell in cells]
+            swapped = "\0".join(cells).translate(_SWAPPED).split("\0")  # faster than one by one
+            cells = (
+                swapped if len(swapped) == len(cells) else [c.translate(_SWAPPED) for c in cells]
+            )
         try:
             return np.fromiter(map(float, cells), float, len(cells))
         except ValueError:
             return np.array([self._number(cell.strip().replace("−", "-")) for cell in cells])
 
     def _number(self, cell: str) -> float:
+        cell = _unspaced(cell)
         if self.grouped and _GROUPED.fullmatch(cell):
             cell = cell.replace(",", "")
-        with suppress(ValueError):
+        try:
             return float(cell)
-        return np.nan
+        except ValueError:
+            return np.nan
 
 
 def is_number(cell: str) -> bool:
@@ -65,3 +72,8 @@ def looks_numeric(cell: str) -> bool:
 
 def _shows_groups(cells: Sequence[str]) -> bool:
     return any("." in cell and _GROUPED.fullmatch(cell) for cell in cells)
+
+
+def _unspaced(cell: str) -> str:
+    """A number without the spaces that split its thousands. Any other cell is left as it is."""
+    return "".join(cell.split()) if _SPACED.fullmatch(cell) else cell

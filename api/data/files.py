@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onespike.compiler.analysis.samples import find_column
+from onespike.compiler.analysis.columns import find_columns
 from onespike.compiler.errors import InputError
 from onespike.compiler.ir.maps import Array
 from onespike.data.cells import is_number
@@ -22,6 +22,7 @@ from onespike.data.tables import (
 from onespike.runtime.files import read_arrays, reading, write_arrays, writing
 
 _TABLES = {".csv": ",", ".tsv": "\t", ".txt": " "}
+_BY_POSITION = "by-position"  # as a table's key: all its columns, whatever their names
 
 
 def read_samples(place: str, layout: Layout) -> tuple[Any, Array | None]:
@@ -29,7 +30,9 @@ def read_samples(place: str, layout: Layout) -> tuple[Any, Array | None]:
     path, key = split_key(place)
     if path.suffix.lower() in _TABLES:
         table = read_table(path, layout)
-        return (table[key.split(",")] if key else table), table.labels
+        if key == _BY_POSITION:
+            return table.without_names(), table.labels
+        return (table.listed(key.split(",")) if key else table), table.labels
     if layout.label_column is not None:
         raise InputError(f"{path}: only a table has a label column; use --labels FILE")
     return _read_arrays(path, key), None
@@ -45,7 +48,7 @@ def read_labels(place: str, samples: int) -> Array:
         return labels
     rows = read_cells(path)
     if key and rows:
-        column = find_column(rows[0], key, path)
+        (column,) = find_columns(rows[0], [key], path)
         return np.array([row[column] for row in rows[1:]])
     if rows and has_row_index(rows[0]):
         return np.array([row[1:] for row in rows[1:]])

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, dropwhile, islice, takewhile
+from itertools import chain, islice, starmap
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any
 
 import numpy as np
 
-from onespike.compiler.analysis.samples import find_column
+from onespike.compiler.analysis.columns import Listed, find_columns
 from onespike.compiler.errors import InputError
 from onespike.compiler.ir.maps import Array
 from onespike.data.cells import Spelling, is_number, looks_numeric
-from onespike.runtime.files import reading, writing
+from onespike.data.rows import HEAD, MISSING, Row, open_rows
+from onespike.runtime.files import writing
 
-_SEPARATORS = "\t;,"  # a tie goes to the first, as commas also stand inside cells
-_COMMENT = "# "  # as numpy.savetxt marks its header
-_HEAD = 20  # rows from which a table's layout is judged
-_MISSING = {"", "-", "?", "na", "n/a", "#n/a", "null", "none"}  # a row of these is no header
+_BLOCK = 512  # rows that are converted at a time, column by column
+_WRITTEN = 1 << 18  # cells that are spelled at a time
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
@@ -33,11 +31,6 @@ class Layout:
     label_column: str | None = None
     header: bool | None = None
     decimal_comma: bool = False
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +48,15 @@ class Table:
         return self.values.shape
 
     def __getitem__(self, names: Sequence[str]) -> Table:
-        return self._only([find_column(self.columns, name, self.path) for name in names])
+        return self._only(find_columns(self.columns, list(map(str, names)), self.path))
+
+    def listed(self, names: Sequence[str]) -> Table:
+        """The columns that the user has listed, whose order counts if no name is a feature's."""
+        table = self[names]
+        return replace(table, columns=tuple(map(Listed, table.columns)))
+
+    def without_names(self) -> Table:
+        return replace(self, columns=tuple(range(1, len(self.columns) + 1)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if fault := next(filter(None, self.faults), None):
@@ -63,6 +64,8 @@ class Table:
         return np.asarray(self.values, dtype)
 
     def _only(self, kept: Sequence[int]) -> Table:
+        if list(kept) == list(range(len(self.columns))):
+            return self
         return replace(
             self,
             columns=tuple(self.columns[i] for i in kept),
@@ -73,8 +76,8 @@ class Table:
 
 def read_table(path: Path, layout: Layout) -> Table:
     """The columns other than the label's, a row index and empty ones; the labels as text."""
-    with _opened(path) as rows:
-        head = list(islice(rows, _HEAD))
+    with open_rows(path) as rows:
+        head = list(starmap(Row, islice(rows, HEAD)))
         if not head:
             raise InputError(f"{path}: the file is empty; export the table again")
         columns: Sequence[str | int] = range(1, len(head[0].cells) + 1)
@@ -82,36 +85,54 @@ def read_table(path: Path, layout: Layout) -> Table:
             columns = _stripped(head.pop(0).cells)
         if not head:
             raise InputError(f"{path}: the table has no rows of data")
-        label = find_column(columns, layout.label_column, path) if layout.label_column else None
+        label = None
+        if layout.label_column:
+            (label,) = find_columns(columns, [layout.label_column], path)
         spelling = Spelling.of([c.strip() for row in head for c in row.cells], layout.decimal_comma)
-        numbers, labels = [], []
-        faults, filled = [""] * len(columns), np.zeros(len(columns), bool)
-        for line, cells in chain(head, rows):
-            if label is not None:
-                labels.append(cells[label].strip())
-                cells[label] = "0"
-            numbers.append(spelling.numbers(cells))
-            finite = np.isfinite(numbers[-1])
-            filled |= finite
-            for i in np.flatnonzero(~finite):
-                cell = cells[i].strip()
-                filled[i] |= bool(cell)
-                if not faults[i]:
-                    faults[i] = _fault(line, columns[i], cell, len(numbers) == 1, spelling)
-    table = Table(path, tuple(columns), np.stack(numbers), tuple(faults))
+        table, filled = _converted(path, tuple(columns), chain(head, rows), label, spelling)
     row_index = 0 if has_row_index(columns) else None
     kept = [
         i
         for i, name in enumerate(columns)
         if i not in (label, row_index) and (filled[i] or (name and isinstance(name, str)))
     ]
-    return replace(table._only(kept), labels=np.array(labels) if labels else None)
+    return table._only(kept)
+
+
+def _converted(
+    path: Path,
+    columns: tuple[str | int, ...],
+    rows: Iterable[tuple[int, list[str]]],
+    label: int | None,
+    spelling: Spelling,
+) -> tuple[Table, list[bool]]:
+    """The table with all its columns, and for each whether any cell is filled."""
+    rows, width = iter(rows), len(columns)
+    blocks: list[Array] = []
+    labels: list[str] = []
+    faults, filled = [""] * width, [False] * width
+    while block := list(islice(rows, _BLOCK)):
+        lines, cells_by_row = zip(*block, strict=True)
+        numbers = np.zeros((width, len(block)))
+        for i, cells in enumerate(zip(*cells_by_row, strict=True)):
+            filled[i] = filled[i] or any(map(str.strip, cells))
+            if i == label:
+                labels += map(str.strip, cells)
+            elif not faults[i]:
+                numbers[i] = spelling.numbers(cells)
+        for i in np.flatnonzero(~np.isfinite(numbers).all(1)):
+            row = int(np.isfinite(numbers[i]).argmin())
+            cell, first = cells_by_row[row][i].strip(), not (blocks or row)
+            faults[i] = _fault(lines[row], columns[i], cell, first, spelling)
+        blocks.append(numbers.T)
+    values = np.concatenate(blocks, out=np.empty((sum(map(len, blocks)), width)))
+    return Table(path, columns, values, tuple(faults), np.array(labels) if labels else None), filled
 
 
 def read_cells(path: Path) -> list[list[str]]:
     """Every row of a table, as text."""
-    with _opened(path) as rows:
-        return [_stripped(row.cells) for row in rows]
+    with open_rows(path) as rows:
+        return [_stripped(cells) for _, cells in rows]
 
 
 def write_table(path: Path, outputs: Mapping[str, Array], separator: str) -> None:
@@ -126,9 +147,18 @@ def write_table(path: Path, outputs: Mapping[str, Array], separator: str) -> Non
         text = io.TextIOWrapper(file, "utf-8", newline="")
         writer = csv.writer(text, delimiter=separator)
         writer.writerow(header)
-        for row in zip(*flat.values(), strict=True):
-            writer.writerow(_inert(c) if isinstance(c, str) else str(c) for c in chain(*row))
+        step = _WRITTEN // len(header) + 1
+        for start in range(0, len(next(iter(flat.values()))), step):
+            cells = np.hstack([_spelled(values[start : start + step]) for values in flat.values()])
+            writer.writerows(zip(*cells.T.tolist(), strict=True))
         text.detach()
+
+
+def _spelled(values: Array) -> Array:
+    """Values as the objects of their text. Each is spelled once, and spikes give few."""
+    distinct, places = np.unique(values, return_inverse=True)
+    texts = map(_inert if values.dtype.kind == "U" else str, distinct)
+    return np.array(list(texts), object)[places].reshape(values.shape)
 
 
 def has_row_index(header: Sequence[str | int]) -> bool:
@@ -141,58 +171,6 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Iterator[Row]]:
-    with reading(path, "a table"), path.open(encoding="utf-8-sig", errors="replace") as file:
-        yield _rows(path, file)
-
-
-def _rows(path: Path, file: TextIO) -> Iterator[Row]:
-    """Each row that is not blank, from the header on. All are equally wide."""
-    comments = sum(1 for _ in takewhile(lambda line: line.startswith(_COMMENT), file))
-    file.seek(0)
-    head = [line.strip(" \n") for line in islice(file, comments, comments + _HEAD) if line.strip()]
-    if any("\0" in line for line in head):
-        raise InputError(f"{path}: not UTF-8 text (UTF-16, or binary); save it as CSV UTF-8")
-    file.seek(0)
-    lines = (
-        line[len(_COMMENT) if number < comments else 0 :].strip(" \n") + "\n"
-        for number, line in enumerate(file)
-    )
-    reader = csv.reader(lines, delimiter=_separator(head), skipinitialspace=True, strict=True)
-    rows = (Row(reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
-    start = _without_preamble(list(islice(rows, comments + _HEAD)), comments)
-    for row in chain(start, rows):
-        if len(row.cells) != len(start[0].cells):
-            raise InputError(
-                f"{path}: line {start[0].line} has {len(start[0].cells)} cells but line {row.line} "
-                f"has {len(row.cells)}; remove any title or note, leaving one header and equal rows"
-            )
-        yield row
-
-
-def _without_preamble(head: list[Row], comments: int) -> list[Row]:
-    """The rows below the comments and titles, but for a comment that is numpy.savetxt's header.
-
-    A title is a lone cell of text. Only a header below it shows that it is no damaged sample.
-    """
-    notes = [row for row in head if row.line <= comments]
-    rows = head[len(notes) :]
-    if notes and rows and not _are_names(rows[0].cells):
-        is_header = _are_names(notes[-1].cells) and len(notes[-1].cells) == len(rows[0].cells)
-        return [notes[-1], *rows] if is_header else rows
-    below = list(dropwhile(lambda row: _are_names(row.cells) and not any(row.cells[1:]), rows))
-    return below if below and _are_names(below[0].cells) else rows
-
-
-def _separator(lines: Sequence[str]) -> str:
-    """The one in most lines. Spaces separate only numbers, since names and labels hold them too."""
-    votes = {separator: sum(separator in line for line in lines) for separator in _SEPARATORS}
-    votes[" "] = sum(" " in line and all(map(is_number, line.split())) for line in lines)
-    best = max(votes, key=votes.__getitem__)
-    return best if votes[best] and 2 * votes[best] >= len(lines) else ","
-
-
 def _is_header(path: Path, head: Sequence[Row], layout: Layout) -> bool:
     if layout.header is not None or not (layout.label_column or "1").isdigit():
         return layout.header is not False
@@ -200,7 +178,7 @@ def _is_header(path: Path, head: Sequence[Row], layout: Layout) -> bool:
     numbers = list(filter(looks_numeric, cells))
     if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))]:
         names = {cell.casefold() for cell in cells}
-        return not numbers and not names <= _MISSING and (len(cells) == 1 or len(names) > 1)
+        return not numbers and not names <= MISSING and (len(cells) == 1 or len(names) > 1)
     if has_row_index(cells) and [row.cells[0] for row in head[1:2]] == ["0"]:
         return True
     raise InputError(
@@ -211,10 +189,6 @@ def _is_header(path: Path, head: Sequence[Row], layout: Layout) -> bool:
 
 def _stripped(cells: Sequence[str]) -> list[str]:
     return [cell.strip() for cell in cells]
-
-
-def _are_names(cells: Sequence[str]) -> bool:
-    return not any(map(looks_numeric, cells))
 
 
 def _fault(line: int, column: str | int, cell: str, first: bool, spelling: Spelling) -> str:

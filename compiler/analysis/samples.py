@@ -5,21 +5,23 @@ from __future__ import annotations
 import math
 import mmap
 import os
-import reprlib
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from onespike.compiler.analysis.columns import features_of, find_columns, find_features
+from onespike.compiler.analysis.columns import folded as folded
 from onespike.compiler.errors import InputError
 from onespike.compiler.ir.layers import LayerGraph
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.ports import InputPort
 
 Samples = dict[str, Array]  # by input, `(samples, *shape)`
+_Columns = Callable[[Sequence[int] | None], Array]  # those at some places, or all
 
 _LARGEST = np.finfo(np.float32).max
 _BLOCK = 1 << 18  # values checked at a time
@@ -29,14 +31,10 @@ def as_samples(ports: Sequence[InputPort], x: Any) -> Samples:
     """`x` by input: at least one sample, all finite. Arrays keep their type and are not copied.
 
     `x` is an array, list, data frame or tensor with one row per sample; a dict of these by input;
-    or an iterable of batches of either, such as a data loader.
+    or an iterable of batches of either, such as a data loader. Columns that have names are found
+    by the ports' features.
     """
-    samples = _gather(ports, x, first=0)
-    if not count(samples):
-        raise InputError("there are no samples; give at least one")
-    for name, values in samples.items():
-        _check_finite(name, values)
-    return samples
+    return _Reader(ports).read(x)
 
 
 def count(samples: Mapping[str, Array]) -> int:
@@ -50,38 +48,12 @@ def take(samples: Mapping[str, Array], rows: slice | Array) -> Samples:
 
 def name_features(graph: LayerGraph, calibration: Any) -> tuple[LayerGraph, Samples | None]:
     """The graph, keeping the calibration's column names for later tables; and its samples."""
-    graph = replace(graph, inputs=_with_features(graph.inputs, calibration))
-    return graph, None if calibration is None else as_samples(graph.inputs, calibration)
-
-
-def _with_features(ports: tuple[InputPort, ...], calibration: Any) -> tuple[InputPort, ...]:
-    if isinstance(calibration, Mapping):
-        calibration = calibration.get(ports[0].name)
-    if isinstance(calibration, list | tuple) and calibration:
-        calibration = calibration[0]
-    names = tuple(getattr(calibration, "columns", ()))
-    named = all(isinstance(name, str) and name for name in names) and len(set(names)) == len(names)
-    if named and len(ports) == 1 and len(names) == math.prod(ports[0].shape):
-        return (replace(ports[0], features=names),)
-    return ports
-
-
-def find_column(columns: Sequence[object], name: str, table: object = "the table") -> int:
-    """The place of the column `name`. An exact match comes before a `folded` one."""
-    found = [i for i, column in enumerate(columns) if str(column) == name] or [
-        i for i, column in enumerate(columns) if folded(column) == folded(name)
-    ]
-    if len(found) != 1:
-        raise InputError(
-            f'{table} needs one column named "{name}", and has {len(found)} among '
-            f"{reprlib.repr(list(columns))}; check the name, and that no title is above the header"
-        )
-    return found[0]
-
-
-def folded(name: object) -> object:
-    """A name, without what people vary in typing it: case, outer spaces and Unicode form."""
-    return unicodedata.normalize("NFKC", name).strip().casefold() if isinstance(name, str) else name
+    if calibration is None:
+        return graph, None
+    reader = _Reader(graph.inputs)
+    samples = reader.read(calibration)
+    ports = tuple(replace(port, features=reader.features[port.name]) for port in graph.inputs)
+    return replace(graph, inputs=ports), samples
 
 
 def as_array(x: Any) -> Array:
@@ -98,59 +70,95 @@ def as_array(x: Any) -> Array:
         raise InputError(f"numpy cannot read the values ({error}); convert them first") from None
 
 
-def _gather(ports: Sequence[InputPort], x: Any, first: int) -> Samples:
-    """`x` by input, where `first` is the number that messages give to its first sample."""
-    if type(x) is np.ndarray and len(ports) == 1:
-        return {ports[0].name: _shaped(ports[0], x, first)}
-    if isinstance(x, str | bytes | os.PathLike):
-        raise InputError(f"expected samples, not the text {x!r:.80}; load a file first")
-    if hasattr(x, "columns"):
-        x = _columns(ports, x)
-    if isinstance(x, Mapping):
-        return _by_name(ports, x, first)
-    if isinstance(x, Iterable) and not hasattr(x, "shape"):
-        return _joined(ports, x, first)
-    if len(ports) > 1:
-        raise InputError(f"the model has the inputs {_names(ports)}; give a dict of them by name")
-    return {ports[0].name: _shaped(ports[0], as_array(x), first)}
+class _Reader:
+    """Gathers samples. An input without features takes the first column names that it meets.
 
+    `first` is always the number that messages give to the first sample at hand.
+    """
 
-def _columns(ports: Sequence[InputPort], frame: Any) -> Any:
-    """A frame's columns in the model's order, wherever their names tell it."""
-    columns = list(frame.columns)
-    if len(ports) > 1:
-        return {p.name: as_array(frame[[columns[find_column(columns, p.name)]]]) for p in ports}
-    features = ports[0].features
-    if set(map(folded, features)).isdisjoint(map(folded, columns)):
-        if frame.shape[1] != math.prod(ports[0].shape):
+    def __init__(self, ports: Sequence[InputPort]) -> None:
+        self.ports, self.features = ports, {port.name: port.features for port in ports}
+
+    def read(self, x: Any) -> Samples:
+        samples = self._gather(self.ports, x, first=0)
+        if not count(samples):
+            raise InputError("there are no samples; give at least one")
+        for name, values in samples.items():
+            _check_finite(name, values)
+        return samples
+
+    def _gather(self, ports: Sequence[InputPort], x: Any, first: int) -> Samples:
+        if type(x) is np.ndarray and len(ports) == 1:
+            return {ports[0].name: _shaped(ports[0], x, first)}
+        if isinstance(x, str | bytes | os.PathLike):
+            raise InputError(f"expected samples, not the text {x!r:.80}; load a file first")
+        if hasattr(type(x), "column_names"):  # Arrow's, whose `columns` are the values
+            x = x.to_pandas()
+        if hasattr(x, "columns"):
+            names = list(x.columns)
+            return self._by_column(ports, names, partial(_frame_columns, x, names), first)
+        if isinstance(x, Mapping):
+            return self._by_input(ports, x, first)
+        if isinstance(x, Iterable) and not hasattr(x, "shape"):
+            return self._joined(ports, x, first)
+        if len(ports) > 1:
             raise InputError(
-                f'each sample has {frame.shape[1]} columns, but input "{ports[0].name}" takes '
-                f"{math.prod(ports[0].shape)}; keep only its columns (on the command line, name "
-                "the labels with --label-column, or the inputs as FILE:COLUMN,COLUMN,…)"
+                f"the model has the inputs {_names(ports)}; give a dict of them by name"
             )
-        return as_array(frame)
-    return as_array(frame[[columns[find_column(columns, name)] for name in features]])
+        return {ports[0].name: _shaped(ports[0], as_array(x), first)}
 
+    def _by_column(
+        self, ports: Sequence[InputPort], names: Sequence[object], columns: _Columns, first: int
+    ) -> Samples:
+        """The columns of a frame or a row in the model's order, wherever their names tell it."""
+        if len(ports) > 1:
+            found = zip(ports, find_columns(names, [port.name for port in ports]), strict=True)
+            return {port.name: _shaped(port, columns([at]), first) for port, at in found}
+        port = ports[0]
+        places = find_features(names, self.features[port.name])
+        if places is None:
+            if len(names) != math.prod(port.shape):
+                raise InputError(
+                    f'each sample has {len(names)} columns, but input "{port.name}" takes '
+                    f"{math.prod(port.shape)}; keep only its columns (on the command line, name "
+                    "the labels with --label-column, or the inputs as FILE:COLUMN,COLUMN,…)"
+                )
+            self.features[port.name] = self.features[port.name] or features_of(names)
+        return {port.name: _shaped(port, columns(places), first)}
 
-def _by_name(ports: Sequence[InputPort], x: Any, first: int) -> Samples:
-    if missing := [port for port in ports if port.name not in x]:
-        raise InputError(
-            f"there are no samples for the input {_names(missing)}, only for {list(x)}; "
-            "use the model's names (on the command line, or pick one array as FILE:KEY)"
-        )
-    samples = {port.name: _gather([port], x[port.name], first)[port.name] for port in ports}
-    counts = {name: len(values) for name, values in samples.items()}
-    if len(set(counts.values())) > 1:
-        raise InputError(f"each input needs the same number of samples, but they have {counts}")
-    return samples
+    def _by_input(self, ports: Sequence[InputPort], x: Any, first: int) -> Samples:
+        if missing := [port for port in ports if port.name not in x]:
+            raise InputError(
+                f"there are no samples for the input {_names(missing)}, only for {list(x)}; "
+                "use the model's names (on the command line, or pick one array as FILE:KEY)"
+            )
+        samples = {
+            port.name: self._gather([port], x[port.name], first)[port.name] for port in ports
+        }
+        counts = {name: len(values) for name, values in samples.items()}
+        if len(set(counts.values())) > 1:
+            raise InputError(f"each input needs the same number of samples, but they have {counts}")
+        return samples
 
+    def _joined(self, ports: Sequence[InputPort], items: Iterable[Any], first: int) -> Samples:
+        """Items that are each one sample or a batch of them, end to end."""
+        parts = []
+        for item in items:
+            part = self._item(ports, item, first)
+            if not isinstance(items, list | tuple):  # a generator may fill the same buffer again
+                part = {name: values.copy() for name, values in part.items()}
+            parts.append(part)
+            first += count(part)
+        return {
+            port.name: np.concatenate([part[port.name] for part in parts] or [np.empty(0)])
+            for port in ports
+        }
 
-def _joined(ports: Sequence[InputPort], items: Iterable[Any], first: int) -> Samples:
-    """Items that are each one sample or a batch of them, end to end."""
-    parts = []
-    for item in items:
+    def _item(self, ports: Sequence[InputPort], item: Any, first: int) -> Samples:
         if _is_labelled_batch(ports, item):
             item = item[0]
+        if row := _named_row(ports, item):
+            return self._by_column(ports, row[0], partial(_row_columns, row[1]), first)
         if len(ports) == 1 and not (isinstance(item, Mapping) or hasattr(item, "columns")):
             may_be_batch = hasattr(item, "shape")  # a nested list is always one sample
             try:
@@ -160,12 +168,35 @@ def _joined(ports: Sequence[InputPort], items: Iterable[Any], first: int) -> Sam
             is_batch = may_be_batch and item.ndim and _fits(ports[0], item.shape[1:])
             if _fits(ports[0], item.shape) or not is_batch:
                 item = item[None]
-        parts.append(_gather(ports, item, first))
-        first += count(parts[-1])
-    return {
-        port.name: np.concatenate([part[port.name] for part in parts] or [np.empty(0)])
-        for port in ports
-    }
+        return self._gather(ports, item, first)
+
+
+def _named_row(ports: Sequence[InputPort], item: Any) -> tuple[list[object], list[Any]] | None:
+    """The names and values of a named tuple, or of a dict, series or record of single values."""
+    if isinstance(item, tuple) and hasattr(item, "_fields"):
+        names, values = list(item._fields), list(item)
+    elif isinstance(item, Mapping):
+        names, values = list(item), list(item.values())
+    elif isinstance(item, np.void) and item.dtype.names:
+        names, values = list(item.dtype.names), list(item.item())
+    elif hasattr(item, "keys") and not hasattr(item, "columns"):
+        if len(ports) == 1 == math.prod(ports[0].shape):  # a series is then part of a column
+            return None
+        names, values = list(item.keys()), list(item)
+    else:
+        return None
+    nested = any(isinstance(value, list | tuple) or getattr(value, "ndim", 0) for value in values)
+    return None if nested else (names, values)
+
+
+def _frame_columns(frame: Any, names: Sequence[object], places: Sequence[int] | None) -> Array:
+    return as_array(frame if places is None else frame[[names[at] for at in places]])
+
+
+def _row_columns(values: list[Any], places: Sequence[int] | None) -> Array:
+    values = values if places is None else [values[at] for at in places]
+    row = np.array([values])
+    return row if row.dtype.kind in "fiub" else np.array([values], object)
 
 
 def _is_labelled_batch(ports: Sequence[InputPort], item: Any) -> bool:
@@ -191,7 +222,7 @@ def _fits(port: InputPort, shape: tuple[int, ...]) -> bool:
 def _shaped(port: InputPort, x: Array, first: int) -> Array:
     if x.dtype.kind not in "fiub":
         if x.ndim == 1 and len(x) and isinstance(x[0], list | np.ndarray):  # a column of samples
-            return _joined([port], x, first)[port.name]
+            return _Reader([port])._joined([port], x, first)[port.name]
         x = _numbers(port, x, first)
     if x.ndim and x.shape[1:] == port.shape:
         return x

@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 
 import onespike
+from onespike.compiler.analysis import columns
 from onespike.compiler.analysis.samples import as_samples, take
 from onespike.compiler.ir.ports import InputPort
 from onespike.data.files import read_labels, read_samples, write_outputs
@@ -81,7 +82,71 @@ def test_bad_samples_are_named(x, message):
         as_samples(IMAGE, x)
 
 
-@pytest.mark.parametrize("form", [pd.DataFrame, lambda f: [f[:9], f[9:]], lambda f: {"x": f}])
+NAMED = [InputPort("x", (6,), np.arange(6), tuple(f"feature {i}" for i in range(6)))]
+REVERSED = pd.DataFrame(ROWS, columns=NAMED[0].features).iloc[:, ::-1]
+
+
+@pytest.mark.parametrize("spell", [str, str.upper, lambda name: name.replace(" ", "")])
+@pytest.mark.parametrize(
+    "form",
+    [
+        pd.DataFrame,
+        lambda frame: [row for _, row in frame.iterrows()],
+        lambda frame: frame.to_dict("records"),
+        lambda frame: list(frame.to_records()),
+        lambda frame: frame.rename(columns=lambda name: name.replace(" ", "_")).itertuples(),
+    ],
+)
+def test_named_columns_and_rows_are_found_however_they_are_spelled(form, spell):
+    x = form(REVERSED.rename(columns=spell).assign(note="text"))
+    assert np.array_equal(as_samples(NAMED, x)["x"], ROWS)
+
+
+@pytest.mark.parametrize("names", [list("abcdef"), range(5, -1, -1)])
+def test_other_names_are_never_read_by_position(names):
+    frame = pd.DataFrame(ROWS, columns=names)
+    for x in frame, [row for _, row in frame.iterrows()], iter([frame]), {"x": frame}:
+        with pytest.raises(onespike.OnespikeError, match=r"feature 0.* by position .*to_numpy"):
+            as_samples(NAMED, x)
+    for x in frame.to_numpy(), pd.DataFrame(ROWS):
+        assert np.array_equal(as_samples(NAMED, x)["x"], ROWS)
+
+
+def test_names_that_are_alike_need_a_column_each():
+    ports = [InputPort("x", (2,), np.arange(2), ("x1_1", "x11"))]
+    assert as_samples(ports, [{"X11": 2, "X1_1": 1}])["x"].tolist() == [[1, 2]]
+    with pytest.raises(onespike.OnespikeError, match='only the column "x11"'):
+        as_samples(ports, [{"x11": 2, "y": 1}])
+
+
+def test_matching_spells_each_name_a_few_times(monkeypatch):
+    names, calls = [f"f {i}" for i in range(500)], []
+    monkeypatch.setattr(columns, "folded", lambda name: calls.append(name) or name)
+    found = columns.find_columns([name.replace(" ", "_") for name in names[::-1]], names)
+    assert found == list(range(499, -1, -1))
+    assert len(calls) <= 4 * 500
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda buffer: {"x": buffer}, pd.DataFrame])
+def test_a_generator_may_reuse_its_buffer(form):
+    def batches():
+        buffer = np.empty((2, 6))
+        for start in 0, 2:
+            buffer[:] = ROWS[start : start + 2]
+            yield form(buffer)
+
+    assert np.array_equal(as_samples(IMAGE, batches())["x"], IMAGES)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        pd.DataFrame,
+        lambda frame: iter([frame[:9], frame[9:].iloc[:, ::-1]]),
+        lambda frame: {"x": frame},
+        lambda frame: frame.to_dict("records"),
+    ],
+)
 def test_a_frames_columns_go_by_the_names_they_had_in_calibration(form, dense, tmp_path):
     names = list("abcdef")
     calibration = pd.DataFrame(networks.uniform(dense.model, 600), columns=names)
@@ -138,7 +203,10 @@ def table(text, features=("a", "b"), place="t.csv", **layout):
         ("a;b;\r1.5;2;\r-3;4000;\r", {"features": ()}),
         ('"a"\t"b"\n"1.5"\t"2"\n  \n"-3"\t"4000"\n', {}),
         ("B , note, A \n2, n/a, 1.5\n4000, , -3\n", {}),
-        (",u,v\n0,1.5,2\n1,-3,4000\n", {}),
+        (",a,b\n0,1.5,2\n1,-3,4000\n", {}),
+        (",u,v\n0,1.5,2\n1,-3,4000\n", {"place": "t.csv:by-position"}),
+        ("b,x,a\n2,x,1.5\n4000,y,-3\n", {"place": "t.csv:b,a"}),
+        ("2,x,1.5\n4000,y,-3\n", {"place": "t.csv:3,1"}),
         ("# b,a\n2,1.5\n4000,-3\n", {}),
         ("v,w,u\n2,x,1.5\n4000,y,-3\n", {"place": "t.csv:u,v"}),
         ("a;b\n1,500;2\n-3;4000\n", {"decimal_comma": True}),
@@ -165,7 +233,15 @@ def test_tables_as_people_save_them(text, options):
         ("a,b\n1,2\n3,#DIV/0!\n", {}, "line 3, column \"b\": '#DIV/0!'"),
         ("n/a,2\n3,4\n", {}, "line 1, column 1: 'n/a'"),
         ("n/a,n/a\n3,4\n", {}, "line 1, column 1: 'n/a'"),
-        ("a,b\ncm,kg\n1,2\n", {}, "one header line"),
+        ("a,b\ncm,kg\nleft,right\n1,2\n", {}, "one header line"),
+        ("a,b\nn/a,\n1,2\n", {}, "line 2"),
+        ("a,b\n#DIV/0!,#REF!\n1,2\n", {}, "line 2"),
+        ("a,b\ncm,2\n1,2\n", {}, "line 2"),
+        ("a,b,y\nlow,low,cat\n1,2,cat\n", {"label_column": "y"}, "line 2"),
+        ("a,b\n1 23,2\n", {}, "'1 23'"),
+        ("a,b\n1234 567,2\n", {}, "'1234 567'"),
+        ("a,b\n" + "1,2\n" * 1500 + "\n3,x\n4,y\n", {}, "line 1503, column \"b\": 'x'"),
+        ("u,v\n1,2\n", {}, 'named "a".* FILE:by-position'),
         ("1.5 2\n\n1,2\n3,4\n", {}, "line 1 has 1 cells but line 3 has 2"),
         ("n/a,\n1,2\n3,4\n", {}, "line 1, column 1: 'n/a'"),
         ("(1.5),2%\n3,4\n", {}, "line 1, column 1"),
@@ -176,7 +252,7 @@ def test_tables_as_people_save_them(text, options):
         ("0,1\n2,3\n", {}, "--header or --no-header"),
         ("0,1,y\n2,3,4\n", {"label_column": "label"}, 'one column named "label"'),
         ("a,a,b\n1,2,3\n", {}, 'one column named "a", and has 2'),
-        ("u,v,w\n1,2,3\n", {}, "--label-column"),
+        ("u,v,w\n1,2,3\n", {"features": ()}, "--label-column"),
         ('a,b\n"1,2\n', {}, "damaged"),
         ("a,b\n1,2\n".encode("utf-16"), {}, "UTF-16"),
     ],
@@ -191,8 +267,38 @@ def test_one_cell_with_both_marks_shows_what_each_means(text):
     assert table(text) == [[1200.5, 2], [4100, 0.5]]
 
 
+@pytest.mark.parametrize("space", " \xa0\u2007\u2009\u202f")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1_200.125,2\n-4_100_000,3\n",
+        "1_200,125;2\n−4_100_000;3\n",
+        "1_200.125\t2\n-4_100_000\t3",
+    ],
+)
+def test_thousands_split_by_a_space(text, space):
+    assert table(text.replace("_", space)) == [[1200.125, 2], [-4_100_000, 3]]
+
+
+@pytest.mark.parametrize("units", ["cm,cm,", "m/s2,%,-", "[1],(°C),class", ",1/s,"])
+def test_a_row_of_units_is_skipped_aloud(units):
+    text = f"Results\nb,a,kind\n{units}\n2,1,cat\n4,3,dog\n"
+    with pytest.warns(match="line 3 is taken for the columns' units"):
+        assert table(text, label_column="kind") == ([[1, 2], [3, 4]], ["cat", "dog"])
+    with pytest.warns(match="units"):
+        assert read_labels("t.csv:kind", 2).tolist() == ["cat", "dog"]
+
+
+def test_a_long_table_is_read_as_it_was_written(monkeypatch):
+    monkeypatch.setattr("onespike.data.tables._WRITTEN", 1000)
+    x, kinds = np.random.default_rng(0).normal(size=(1300, 2)), np.arange(1300) % 7
+    write_outputs(Path("long.csv"), {"b": x[:, 1], "kind": kinds, "a": x[:, 0]})
+    text = Path("long.csv").read_text()
+    assert table(text, label_column="kind") == (x.tolist(), kinds.astype(str).tolist())
+
+
 def test_a_label_column_is_no_input():
-    text = "u,Kind,v\n1,cat,2\n3,dog,4\n"
+    text = "a,Kind,b\n1,cat,2\n3,dog,4\n"
     assert table(text, label_column="kind") == ([[1, 2], [3, 4]], ["cat", "dog"])
     assert read_labels("t.csv:kind", 2).tolist() == ["cat", "dog"]
     assert table("1,2,cat\n3,4,dog\n", label_column="3") == ([[1, 2], [3, 4]], ["cat", "dog"])
