@@ -2,15 +2,19 @@
 
 import io
 import sys
+import traceback
 import warnings
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
+from typer.core import TyperCommand
 
 import onespike
 from onespike.commands import compile, demo, deploy, inspect, run, verify
-from onespike.commands.common import BAD_INPUT, examples, tell
+from onespike.commands.common import BAD_INPUT, CRASHED, FAILED, VerificationFailed, examples, tell
 from onespike.compiler.errors import OnespikeError
+from onespike.runtime.signals import unwinding
 
 app = Typer(
     add_completion=False,
@@ -24,15 +28,44 @@ app = Typer(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack "µ", or a model's letters
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with unwinding(), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: tell("warning", message)
-        try:
-            app(prog_name="onespike")
-        except (OnespikeError, OSError) as error:
-            tell("error", error)
-        except MemoryError:
-            tell("error", "out of memory; use fewer samples, a smaller model or a larger machine")
-    sys.exit(BAD_INPUT)  # the app exits by itself unless it raises
+        status = _status()
+    sys.exit(status)
+
+
+def _status() -> int | None:
+    """Run the command. Python and typer end a crash with 1, which here is a verdict."""
+    try:
+        app(prog_name="onespike")
+    except SystemExit as end:
+        if isinstance(end.code, str):
+            tell("error", end.code)
+        return CRASHED if isinstance(end.code, str) or end.code == FAILED else end.code
+    except VerificationFailed:
+        return FAILED
+    except (OnespikeError, OSError) as error:
+        tell("error", error)
+    except MemoryError:
+        tell("error", "out of memory; use fewer samples, a smaller model or a larger machine")
+    except Exception:
+        traceback.print_exc()
+        tell("error", "this is a fault in onespike or its installation; report the lines above")
+        return CRASHED
+    return BAD_INPUT  # the app exits by itself unless it raises
+
+
+class _Command(TyperCommand):
+    """Refuses an option that is given twice, where typer would drop the first in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        for option, times in Counter(given).items():
+            if times > 1 and not option.multiple:
+                names = "/".join(option.opts + option.secondary_opts)
+                ctx.fail(f"{names} is given {times} times; give it once")
+        return rest
 
 
 def _version(asked: bool) -> None:
@@ -55,13 +88,16 @@ def _root(
 ) -> None:
     """Compile ONNX networks to neurons that fire once, for the CPU and for Loihi through Lava.
 
-    Exit status: 0 done, 1 verification failed, 2 bad input or usage.
+    Exit status: 0 done, 1 verification failed, 2 bad input or usage, 3 any other fault.
     """
 
 
-app.command(epilog=demo.EXAMPLES)(demo.demo)
-app.command(epilog=inspect.EXAMPLES)(inspect.inspect)
-app.command(epilog=compile.EXAMPLES)(compile.compile)
-app.command(epilog=run.EXAMPLES)(run.run)
-app.command(epilog=deploy.EXAMPLES)(deploy.deploy)
-app.command(epilog=verify.EXAMPLES)(verify.verify)
+for _function, _examples in (
+    (demo.demo, demo.EXAMPLES),
+    (inspect.inspect, inspect.EXAMPLES),
+    (compile.compile, compile.EXAMPLES),
+    (run.run, run.EXAMPLES),
+    (deploy.deploy, deploy.EXAMPLES),
+    (verify.verify, verify.EXAMPLES),
+):
+    app.command(cls=_Command, epilog=_examples)(_function)

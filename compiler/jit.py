@@ -1,5 +1,6 @@
 """How loops are compiled: once for each machine, and so that threads can run them side by side."""
 
+import pickle
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import caching, serialize
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,8 +23,35 @@ def jit(function: F) -> F:
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     with suppress(RuntimeError):  # no folder can be written, so each process compiles anew
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return cast(F, compiled)
+
+
+class _Checksummed(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Machine code inside zlib's checksum, since numba would run it however it was damaged."""
+
+    def reduce(self, result: Any) -> bytes:
+        return zlib.compress(serialize.dumps(super().reduce(result)), 0)
+
+    def rebuild(self, context: Any, payload: bytes) -> Any:
+        return super().rebuild(context, pickle.loads(zlib.decompress(payload)))
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache that only saves time: what cannot be read is compiled again, and kept if it can."""
+
+    _impl_class = _Checksummed
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # damaged pickles raise errors of every kind
+            return super().load_overload(signature, context)
+        with suppress(OSError):
+            self.flush()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):  # it reads the index first
+            super().save_overload(signature, result)
 
 
 @cache

@@ -16,6 +16,7 @@ import numpy as np
 from onespike.compiler.arguments import check_path
 from onespike.compiler.errors import InputError, OnespikeError
 from onespike.compiler.ir.maps import Array
+from onespike.runtime.signals import unwinding
 
 PathLike = str | os.PathLike[str]
 
@@ -94,16 +95,17 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
             return
         target = Path(path).resolve()
         draft = target.with_name(f".onespike-{secrets.token_hex(8)}")
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with unwinding():
+            try:
+                with draft.open("xb") as file:
+                    if target.exists():
+                        shutil.copymode(target, draft)
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
             f"{path}: cannot write it: {error.strerror or error}; choose another place"

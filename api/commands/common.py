@@ -8,8 +8,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from typer import Exit
-
 import onespike
 from onespike.compiler.errors import (
     BackendError,
@@ -20,8 +18,12 @@ from onespike.compiler.errors import (
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-FAILED, BAD_INPUT = 1, 2  # exit statuses
+FAILED, BAD_INPUT, CRASHED = 1, 2, 3  # exit statuses
 _CONNECT_SECONDS = 10
+
+
+class VerificationFailed(Exception):
+    """Ends a command whose report has been printed. Nothing else gives the status `FAILED`."""
 
 
 def tell(kind: str, message: object) -> None:
@@ -74,7 +76,7 @@ def conclude(report: "onespike.Report", page: Path | None, as_json: bool) -> Non
     if page:
         report.save(page)
     if not report.passed:
-        raise Exit(FAILED)
+        raise VerificationFailed
 
 
 @contextmanager

@@ -102,6 +102,19 @@ def test_inputs_out_of_range_need_saturate(dense):
     assert np.array_equal(np.load("y.npy"), dense.program.run(50 * dense.x, saturate=True))
 
 
+def test_rows_at_fault_are_named_with_and_without_saturate(dense):
+    x = dense.x.copy()
+    x[[3, 7, 8, 9]] = 50 * x[abs(networks.reference(dense.model, 50 * x)).max(1).argmax()]
+    np.save("far.npy", x)
+    status, _, err = command("run model.spk far.npy -o y.npy")
+    assert (status, Path("y.npy").exists()) == (2, False)
+    assert "rows 3, 7, 8, 9" in err
+    status, _, err = command("run model.spk far.npy -o y.npy --saturate")
+    assert (status, err[:9]) == (0, "warning: ")
+    assert err.endswith("counted from 0: 3, 7-9\n")
+    assert np.array_equal(np.load("y.npy"), dense.program.run(x, saturate=True))
+
+
 def test_a_failed_verification_exits_1_and_still_writes_its_page(dense):
     np.save("far.npy", 50 * dense.x)
     status, out, _ = command("verify model.spk far.npy --report page.html")
@@ -162,6 +175,25 @@ def test_several_inputs_and_outputs_go_by_name():
     assert "choose one with --output" in command("run two.spk in.npz -o out.npy").err
     done("run two.spk in.npz -o out.npy --output gap")
     assert np.load("out.npy") == pytest.approx(0.25)
+
+
+def test_several_outputs_are_chosen_by_repeating_the_option():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        chain (float[N, 1] x) => (float[N, 1] eight) {
+            two = Add(x, x)
+            three = Add(two, x)
+            four = Add(two, two)
+            eight = Add(four, four)
+        }""")
+    onnx.save(model, "chain.onnx")
+    np.save("in.npy", [[0.5]])
+    chosen = "--output two --output three --output four"
+    done(f"compile chain.onnx --input-range 0 1 --target ideal {chosen} -o chain.spk")
+    done("run chain.spk in.npy -o out.npz")
+    assert dict(np.load("out.npz")) == pytest.approx({"two": 1, "three": 1.5, "four": 2})
+    done("run chain.spk in.npy -o out.npz --output four --output two")
+    assert dict(np.load("out.npz")) == pytest.approx({"two": 1, "four": 2})
 
 
 def test_a_dask_scheduler_gives_the_same_results(dense):

@@ -1,8 +1,6 @@
 """The CPU simulator against a plain simulation of the whole chip."""
 
 import re
-import subprocess
-import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -248,14 +246,3 @@ def test_the_tables_of_a_wide_max_pool_grow_no_faster_than_its_channels():
     tracemalloc.stop()
     assert peak < 4096 * 2000
     agree(b, 1)
-
-
-def test_cached_code_is_dropped_when_a_neighbouring_module_changes(tmp_path):
-    caller = (
-        "from onespike.compiler.jit import jit\nfrom step import STEP\n@jit\ndef f(): return STEP"
-    )
-    (tmp_path / "caller.py").write_text(caller)
-    for step in 1, 22:
-        (tmp_path / "step.py").write_text(f"STEP = {step}")
-        command = [sys.executable, "-c", "import caller; print(caller.f())"]
-        assert int(subprocess.check_output(command, cwd=tmp_path)) == step

@@ -5,11 +5,14 @@ import json
 import os
 import pickle
 import resource
+import signal
 import socket
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -187,6 +190,46 @@ def test_wrong_usage(line):
     status, out, err = command(line)
     assert status == 2
     assert "Usage: onespike" in out + err
+
+
+@pytest.mark.parametrize(
+    ("line", "option"),
+    [
+        ("run model.spk x.npy -o y.npy --out z.npy", "-o/--out"),
+        ("run model.spk x.npy -o y.npy --header --no-header", "--header/--no-header"),
+        ("compile model.onnx --input-range 0 1 --input-range 0 2 -o model.spk", "--input-range"),
+        ("verify model.spk x.npy --seed=1 --seed 1", "--seed"),
+        ("deploy model.spk --inputs x.npy --inputs y.npy -o bundle", "--inputs"),
+        ("inspect model.spk --json --json", "--json"),
+    ],
+)
+def test_an_option_given_twice(line, option):
+    status, out, err = command(line)
+    assert (status, out) == (2, "")
+    assert f"{option} is given 2 times" in err
+
+
+@pytest.mark.parametrize(
+    "error", [KeyError("fault"), EOFError(), BrokenPipeError(errno.EPIPE, ""), SystemExit("why")]
+)
+def test_a_crash_is_no_failed_verification(error, monkeypatch):
+    monkeypatch.setattr(onespike, "verify", Mock(side_effect=error))
+    assert command("verify model.spk x.npy").status == 3
+
+
+@pytest.mark.parametrize(
+    ("number", "work"),
+    [
+        (signal.SIGTERM, "from onespike.cli import main; main()"),
+        (signal.SIGHUP, "import onespike; onespike.load('model.spk').save('y.npy')"),
+    ],
+)
+def test_a_signal_in_mid_write_leaves_no_draft(number, work):
+    script = f"import os; os.fsync = lambda _: os.kill(os.getpid(), {number}); {work}"
+    run = [sys.executable, "-c", script, "run", "model.spk", "x.npy", "-o", "y.npy"]
+    hear = partial(signal.signal, number, signal.SIG_DFL)  # even if the tests run under nohup
+    ran = subprocess.run(run, capture_output=True, preexec_fn=hear)
+    assert (ran.returncode, ran.stderr) == (-number, b"")
 
 
 @pytest.mark.parametrize(
