@@ -21,13 +21,16 @@ def deploy(
     outputs_only: Annotated[
         bool, Option("--outputs-only", help="Record only the outputs, as chip I/O is slow.")
     ] = False,
-    backend: Annotated[str, Option(metavar="NAME", help="What is to run it.")] = "lava",
+    backend: Annotated[
+        str, Option(metavar="NAME", help="What is to run it: lava or pynn.")
+    ] = "lava",
     saturate: options.Saturate = False,
     label_column: options.LabelColumn = None,
     header: options.Header = None,
     decimal_comma: options.DecimalComma = False,
 ) -> None:
-    """Write a folder that runs a program with Lava alone."""
+    """Write a folder that runs a program without onespike."""
+    import ast
     from shlex import quote
 
     program = onespike.load(spk)
@@ -38,5 +41,6 @@ def deploy(
     except SaturationError as error:
         accept(error, saturate)
         script = write(saturate=True)
-    print(f"Run it with Lava, adding --hardware for Loihi 2:\n  python {quote(str(script))}")
+    print(f"Wrote {quote(str(out))}. Start it with\n  python {quote(str(script))}")
+    print(ast.get_docstring(ast.parse(script.read_bytes())))
     print(f"Then verify with --recording {quote(str(out / 'recording.npz'))}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from onespike.backends.backend import Backend, Given, Interpreter
@@ -21,4 +22,10 @@ class _Simulator:
         return runner.run(self.graph, given, python=self.python).times(self.graph, first_sample)
 
 
-LAVA = Backend("lava", LOIHI, _Simulator, threaded=False, bundle=emit)
+def _bundle(
+    graph: SpikingGraph, given: Given, record: Collection[str], **options: object
+) -> dict[str, bytes]:
+    return emit(graph, given, record)
+
+
+LAVA = Backend("lava", LOIHI, _Simulator, threaded=False, bundle=_bundle)

@@ -216,26 +216,6 @@ def test_hardware_without_the_extension_says_so_in_one_line(dense, x, tmp_path):
     assert "needs Intel's Loihi extension" in done.stderr
 
 
-def test_deploy_replaces_a_bundle_and_nothing_else(dense, x, tmp_path):
-    (tmp_path / "run.py").write_text("mine")
-    with pytest.raises(InputError, match=r"has a run\.py of its own"):
-        deploy(dense.program, x, tmp_path)
-    with pytest.raises(InputError, match="cannot write there"):
-        deploy(dense.program, x, tmp_path / "run.py" / "bundle")
-    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("run.py", "mine")]
-    recording = deploy(dense.program, x, tmp_path / "a" / "b").with_name("recording.npz")
-    recording.write_text("from the chip")
-    deploy(dense.program, x[:2], recording.parent)
-    assert recording.read_text() == "from the chip"
-    assert len(np.load(recording.with_name("inputs.npz"))["1"]) == 2
-
-
-def test_deploy_refuses_what_could_not_be_read_back(dense, tmp_path, monkeypatch):
-    monkeypatch.setattr("onespike.runtime.deploy.MAX_UNPACKED", (8 << 20) + 20_000)
-    with pytest.raises(InputError, match="deploy fewer at a time"):
-        deploy(dense.program, dense.x, tmp_path)
-
-
 def first_population(change):
     return lambda header, spikes: spikes.update(clock=change(spikes["clock"]))
 

@@ -1,7 +1,6 @@
-"""Run the network in this folder with Lava, and write its spikes to recording.npz.
+"""This script runs the network in its folder with Lava, and writes its spikes to recording.npz.
 
-Needs lava-nc 0.10, and for --hardware Intel's Loihi extension. Check the result with
-`onespike verify model.spk x.npy --recording recording.npz`.
+It needs lava-nc 0.10. Add --hardware for Loihi 2, which needs Intel's extension too.
 """
 
 from __future__ import annotations
