@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from onespike.compiler.ir.maps import Array
@@ -43,6 +44,8 @@ class Spelling(NamedTuple):
             cells = (
                 swapped if len(swapped) == len(cells) else [c.translate(_SWAPPED) for c in cells]
             )
+        with suppress(msgspec.ValidationError):  # the fastest parser takes only JSON's spelling
+            return np.fromiter(msgspec.convert(cells, list[float], strict=False), float, len(cells))
         try:
             return np.fromiter(map(float, cells), float, len(cells))
         except ValueError:
@@ -56,6 +59,26 @@ class Spelling(NamedTuple):
             return float(cell)
         except ValueError:
             return np.nan
+
+
+def spell_floats(values: Array) -> list[str]:
+    """Each value in the fewest digits that give it back, several times faster than by `str`.
+
+    A narrow float is rounded to those digits as a wide one, which JSON's encoder then spells.
+    """
+    wide = shortest = values.astype(float)
+    ordinary = (abs(wide) >= 1e-14) & (abs(wide) < 1e6)  # so that each scale below is exact
+    if values.dtype != wide.dtype:
+        wide = np.where(ordinary, wide, 1)
+        scale = (10.0 ** np.arange(23))[8 - np.floor(np.log10(abs(wide))).astype(int)]
+        for _digits in 9, 8, 7, 6:
+            rounded = np.rint(wide * scale) / scale
+            shortest = np.where(rounded.astype(values.dtype) == values, rounded, shortest)
+            scale /= 10
+    texts = msgspec.json.encode(shortest.tolist())[1:-1].decode().split(",")
+    for at in np.flatnonzero(~ordinary & (values != 0)):
+        texts[at] = str(values[at])
+    return texts
 
 
 def is_number(cell: str) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
 import reprlib
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, dropwhile, islice, starmap, takewhile
+from itertools import chain, dropwhile, islice, repeat, takewhile
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -16,9 +17,11 @@ from onespike.compiler.errors import InputError
 from onespike.data.cells import is_number, looks_numeric
 from onespike.runtime.files import reading
 
-HEAD = 20  # rows from which a table's layout is judged
 MISSING = {"", "-", "?", "na", "n/a", "#n/a", "null", "none"}  # a row of these is no header
 
+_HEAD = 20  # rows from which a table's layout is judged
+_BLOCK = 512  # lines that are read at a time
+_BLANKS = " \t\n\xa0"
 _SEPARATORS = "\t;,"  # a tie goes to the first, as commas also stand inside cells
 _COMMENT = "# "  # as numpy.savetxt marks its header
 _NUMERIC_UNIT = re.compile(r"\[[^a-z]*\]", re.IGNORECASE)  # such as [1] or [0-100]
@@ -30,44 +33,85 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+class Block(NamedTuple):
+    """Some rows, by column, with the line on which each ends."""
+
+    lines: Sequence[int]
+    columns: Sequence[Sequence[str]]
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> Block:
+        return cls([row.line for row in rows], list(zip(*(row.cells for row in rows), strict=True)))
+
+
 @contextmanager
-def open_rows(path: Path) -> Iterator[Iterator[tuple[int, list[str]]]]:
+def open_rows(path: Path) -> Iterator[Rows]:
     with reading(path, "a table"), path.open(encoding="utf-8-sig", errors="replace") as file:
-        yield _rows(path, file)
+        yield Rows(path, file)
 
 
-def _rows(path: Path, file: TextIO) -> Iterator[tuple[int, list[str]]]:
+class Rows:
     """Each row that is not blank, from the header on, but for one of units. All are equally wide.
 
-    They are plain tuples of a `Row`'s fields, which are far quicker to make.
+    The first are in `head`, and the others come as `blocks`.
     """
-    comments = sum(1 for _ in takewhile(lambda line: line.startswith(_COMMENT), file))
-    file.seek(0)
-    head = [line.strip(" \n") for line in islice(file, comments, comments + HEAD) if line.strip()]
-    if any("\0" in line for line in head):
-        raise InputError(f"{path}: not UTF-8 text (UTF-16, or binary); save it as CSV UTF-8")
-    file.seek(0)
-    lines = (
-        line[len(_COMMENT) if number < comments else 0 :].strip(" \n") + "\n"
-        for number, line in enumerate(file)
-    )
-    reader = csv.reader(lines, delimiter=_separator(head), skipinitialspace=True, strict=True)
-    rows = ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
-    start = _without_preamble(list(starmap(Row, islice(rows, comments + HEAD))), comments)
-    if not start:
-        return
-    if _has_units(start):
-        line, units = start.pop(1)
-        message = f"{path}: line {line} is taken for the columns' units, and skipped"
-        warnings.warn(f"{message}: {reprlib.repr(units)}", stacklevel=1)
-    width = len(start[0].cells)
-    for row in chain(start, rows):
-        if len(row[1]) != width:
-            raise InputError(
-                f"{path}: line {start[0].line} has {width} cells but line {row[0]} has "
-                f"{len(row[1])}; remove any title or note, leaving one header and equal rows"
-            )
-        yield row
+
+    def __init__(self, path: Path, file: TextIO) -> None:
+        comments = sum(1 for _ in takewhile(lambda line: line.startswith(_COMMENT), file))
+        file.seek(0)
+        lines = [line.strip(" \n") for line in islice(file, comments, comments + _HEAD)]
+        if any("\0" in line for line in lines):
+            raise InputError(f"{path}: not UTF-8 text (UTF-16, or binary); save it as CSV UTF-8")
+        file.seek(0)
+        self._path, self._file, self._line = path, file, 0
+        self._separator = _separator([line for line in lines if line.strip()])
+        rows = self._parsed([line[len(_COMMENT) :] for line in islice(file, comments)], math.inf)
+        self.head = _without_preamble(list(islice(rows, comments + _HEAD)), comments)
+        self.head += islice(rows, max(0, _HEAD - len(self.head)))
+        if _has_units(self.head):
+            line, units = self.head.pop(1)
+            message = f"{path}: line {line} is taken for the columns' units, and skipped"
+            warnings.warn(f"{message}: {reprlib.repr(units)}", stacklevel=1)
+        self._check_widths(self.head)
+
+    def blocks(self) -> Iterator[Block]:
+        """Lines with no quote and no blank row are split all at once, far faster than by `csv`."""
+        separator, width = self._separator, len(self.head[0].cells)
+        while lines := list(islice(self._file, _BLOCK)):
+            text, first = separator.join(lines), self._line + 1
+            if (
+                '"' not in text
+                and set(map(str.count, lines, repeat(separator))) == {width - 1}
+                and all(map(str.strip, lines, repeat(separator + _BLANKS)))
+            ):
+                cells, self._line = text.replace("\n", "").split(separator), first + len(lines) - 1
+                yield Block(range(first, self._line + 1), [cells[i::width] for i in range(width)])
+            elif rows := list(self._parsed(lines, len(lines))):
+                self._check_widths(rows)
+                yield Block.of(rows)
+
+    def _parsed(self, lines: list[str], count: float) -> Iterator[Row]:
+        """The rows that start in the next `count` lines: `lines`, and then the file's."""
+        stripped, before = (
+            (line.strip(" \n") + "\n" for line in chain(lines, self._file)),
+            self._line,
+        )
+        reader = csv.reader(stripped, delimiter=self._separator, skipinitialspace=True, strict=True)
+        for cells in reader:
+            self._line = before + reader.line_num
+            if "".join(cells).strip():
+                yield Row(self._line, cells)
+            if reader.line_num >= count:
+                return
+
+    def _check_widths(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            if len(row.cells) != len(self.head[0].cells):
+                raise InputError(
+                    f"{self._path}: line {self.head[0].line} has {len(self.head[0].cells)} cells "
+                    f"but line {row.line} has {len(row.cells)}; remove any title or note, leaving "
+                    "one header and equal rows"
+                )
 
 
 def _has_units(head: Sequence[Row]) -> bool:

@@ -6,7 +6,7 @@ import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice, starmap
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,10 @@ import numpy as np
 from onespike.compiler.analysis.columns import Listed, find_columns
 from onespike.compiler.errors import InputError
 from onespike.compiler.ir.maps import Array
-from onespike.data.cells import Spelling, is_number, looks_numeric
-from onespike.data.rows import HEAD, MISSING, Row, open_rows
+from onespike.data.cells import Spelling, is_number, looks_numeric, spell_floats
+from onespike.data.rows import MISSING, Block, Row, open_rows
 from onespike.runtime.files import writing
 
-_BLOCK = 512  # rows that are converted at a time, column by column
 _WRITTEN = 1 << 18  # cells that are spelled at a time
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
@@ -77,7 +76,7 @@ class Table:
 def read_table(path: Path, layout: Layout) -> Table:
     """The columns other than the label's, a row index and empty ones; the labels as text."""
     with open_rows(path) as rows:
-        head = list(starmap(Row, islice(rows, HEAD)))
+        head = list(rows.head)
         if not head:
             raise InputError(f"{path}: the file is empty; export the table again")
         columns: Sequence[str | int] = range(1, len(head[0].cells) + 1)
@@ -89,7 +88,8 @@ def read_table(path: Path, layout: Layout) -> Table:
         if layout.label_column:
             (label,) = find_columns(columns, [layout.label_column], path)
         spelling = Spelling.of([c.strip() for row in head for c in row.cells], layout.decimal_comma)
-        table, filled = _converted(path, tuple(columns), chain(head, rows), label, spelling)
+        blocks = chain([Block.of(head)], rows.blocks())
+        table, filled = _converted(path, tuple(columns), blocks, label, spelling)
     row_index = 0 if has_row_index(columns) else None
     kept = [
         i
@@ -102,19 +102,17 @@ def read_table(path: Path, layout: Layout) -> Table:
 def _converted(
     path: Path,
     columns: tuple[str | int, ...],
-    rows: Iterable[tuple[int, list[str]]],
+    blocks: Iterable[Block],
     label: int | None,
     spelling: Spelling,
 ) -> tuple[Table, list[bool]]:
     """The table with all its columns, and for each whether any cell is filled."""
-    rows, width = iter(rows), len(columns)
-    blocks: list[Array] = []
+    parts: list[Array] = []
     labels: list[str] = []
-    faults, filled = [""] * width, [False] * width
-    while block := list(islice(rows, _BLOCK)):
-        lines, cells_by_row = zip(*block, strict=True)
-        numbers = np.zeros((width, len(block)))
-        for i, cells in enumerate(zip(*cells_by_row, strict=True)):
+    faults, filled = [""] * len(columns), [False] * len(columns)
+    for block in blocks:
+        numbers = np.zeros((len(columns), len(block.lines)))
+        for i, cells in enumerate(block.columns):
             filled[i] = filled[i] or any(map(str.strip, cells))
             if i == label:
                 labels += map(str.strip, cells)
@@ -122,17 +120,18 @@ def _converted(
                 numbers[i] = spelling.numbers(cells)
         for i in np.flatnonzero(~np.isfinite(numbers).all(1)):
             row = int(np.isfinite(numbers[i]).argmin())
-            cell, first = cells_by_row[row][i].strip(), not (blocks or row)
-            faults[i] = _fault(lines[row], columns[i], cell, first, spelling)
-        blocks.append(numbers.T)
-    values = np.concatenate(blocks, out=np.empty((sum(map(len, blocks)), width)))
+            cell, first = block.columns[i][row].strip(), not (parts or row)
+            faults[i] = _fault(block.lines[row], columns[i], cell, first, spelling)
+        parts.append(numbers.T)
+    values = np.concatenate(parts, out=np.empty((sum(map(len, parts)), len(columns))))
     return Table(path, columns, values, tuple(faults), np.array(labels) if labels else None), filled
 
 
 def read_cells(path: Path) -> list[list[str]]:
     """Every row of a table, as text."""
     with open_rows(path) as rows:
-        return [_stripped(cells) for _, cells in rows]
+        blocks = chain([Block.of(rows.head)], rows.blocks() if rows.head else ())
+        return [_stripped(row) for block in blocks for row in zip(*block.columns, strict=True)]
 
 
 def write_table(path: Path, outputs: Mapping[str, Array], separator: str) -> None:
@@ -149,16 +148,22 @@ def write_table(path: Path, outputs: Mapping[str, Array], separator: str) -> Non
         writer.writerow(header)
         step = _WRITTEN // len(header) + 1
         for start in range(0, len(next(iter(flat.values()))), step):
-            cells = np.hstack([_spelled(values[start : start + step]) for values in flat.values()])
-            writer.writerows(zip(*cells.T.tolist(), strict=True))
+            columns: list[list[str]] = []
+            for values in flat.values():
+                cells, width = _spelled(values[start : start + step].ravel()), values.shape[1]
+                columns += (cells[i::width] for i in range(width))
+            rows = zip(*columns, strict=True)
+            if any(values.dtype.kind == "U" for values in flat.values()):
+                writer.writerows(rows)
+            else:  # numbers need no quotes
+                text.write("\r\n".join(map(separator.join, rows)) + "\r\n")
         text.detach()
 
 
-def _spelled(values: Array) -> Array:
-    """Values as the objects of their text. Each is spelled once, and spikes give few."""
-    distinct, places = np.unique(values, return_inverse=True)
-    texts = map(_inert if values.dtype.kind == "U" else str, distinct)
-    return np.array(list(texts), object)[places].reshape(values.shape)
+def _spelled(values: Array) -> list[str]:
+    if values.dtype.kind == "f":
+        return spell_floats(values)
+    return list(map(_inert if values.dtype.kind == "U" else str, values.tolist()))
 
 
 def has_row_index(header: Sequence[str | int]) -> bool:

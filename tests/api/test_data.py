@@ -13,6 +13,7 @@ import onespike
 from onespike.compiler.analysis import columns
 from onespike.compiler.analysis.samples import as_samples, take
 from onespike.compiler.ir.ports import InputPort
+from onespike.data.cells import spell_floats
 from onespike.data.files import read_labels, read_samples, write_outputs
 from onespike.data.tables import Layout
 
@@ -295,6 +296,27 @@ def test_a_long_table_is_read_as_it_was_written(monkeypatch):
     write_outputs(Path("long.csv"), {"b": x[:, 1], "kind": kinds, "a": x[:, 0]})
     text = Path("long.csv").read_text()
     assert table(text, label_column="kind") == (x.tolist(), kinds.astype(str).tolist())
+
+
+@pytest.mark.parametrize("place", [0, 530, 531, 532, 1199])
+def test_quotes_and_blank_rows_anywhere_in_a_long_table(place):
+    lines, labels = [f"{i},+.5,cat" for i in range(1200)], ["cat"] * 1200
+    lines[place], labels[place] = f'{place},.5,"big\n,,\ncat"', "big\n,,\ncat"
+    lines.insert(1100, ",,")
+    text = "\n".join(["a,b,y", *lines])
+    assert table(text, label_column="y") == ([[i, 0.5] for i in range(1200)], labels)
+    with pytest.raises(onespike.OnespikeError, match="line 1205 has 2"):
+        table(text + "\n1,2\n3,4,5,6", label_column="y")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, float])
+def test_floats_are_spelled_as_briefly_as_numpy_spells_them(dtype):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=20_000) * 10 ** rng.uniform(-20, 10, 20_000)
+    values = np.append(values, [0, 0.1, 1e-14, 999_999.94, 1000, np.inf, np.nan]).astype(dtype)
+    np.testing.assert_array_equal(
+        list(map(float, spell_floats(values))), [float(str(value)) for value in values]
+    )
 
 
 def test_a_label_column_is_no_input():
