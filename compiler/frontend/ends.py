@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def _usual_layout(shape: tuple[int, ...]) -> Layout:
     return Layout(Shape(*image.shape), image.ravel())
 
 
-def close_output(network: Network, name: str, x: Value | None) -> OutputPort:
+def close_output(network: Network, name: str, x: Value | None, dtype: np.dtype[Any]) -> OutputPort:
     """The last scale, offset and order are left to decoding, where they cost nothing."""
     if not isinstance(x, Tensor):
         raise Refusal("it does not depend on the model's inputs")
@@ -55,7 +56,8 @@ def close_output(network: Network, name: str, x: Value | None) -> OutputPort:
     order, gains, offset = (each[result.order] for each in (*selection, value.bias))
     shape = x.cells.shape[1:] if x.cells.shape[:1] == (1,) else x.cells.shape
     layer = value.terms[0].source
-    return OutputPort(name, shape, layer, order.clip(0), gains, offset, result.heads)
+    kind = dtype.name if dtype.kind in "biu" else "float32"
+    return OutputPort(name, shape, layer, order.clip(0), gains, offset, result.heads, dtype=kind)
 
 
 def _as_selection(network: Network, value: Affine) -> Selection | None:

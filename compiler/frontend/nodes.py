@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,22 @@ from onespike.compiler.ir.maps import Array
 Value = Tensor | Array
 
 _SHAPE_LIKE = 1024  # constants up to this size may decide a shape
+_FLOAT = np.dtype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`inputs` has None where an optional one is left out. Attributes are read with `get`."""
+    """`inputs` has None where an optional one is left out. Attributes are read with `get`.
+
+    `dtypes` holds, by name, the number types of the tensors that vary. An operator that ONNX does
+    not know may enter its results' there.
+    """
 
     proto: onnx.NodeProto
     inputs: tuple[Value | None, ...]
     opsets: Mapping[str, int]
     network: Network
+    dtypes: dict[str, np.dtype[Any]] = field(default_factory=dict)
 
     @property
     def operator(self) -> str:
@@ -39,7 +46,7 @@ class Node:
     @property
     def label(self) -> str:
         """The node's name or, as many have none, its output's."""
-        return str(self.proto.name or next(iter(self.proto.output), ""))
+        return str(self.proto.name or next(filter(None, self.proto.output), ""))
 
     @property
     def opset(self) -> int:
@@ -58,6 +65,13 @@ class Node:
 
     def given(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
+
+    def dtype(self, index: int) -> np.dtype[Any]:
+        """The type of an input's numbers in the model. Tracing itself treats all as real."""
+        value = self.given(index)
+        if isinstance(value, np.ndarray):
+            return value.dtype
+        return self.dtypes.get(self.proto.input[index], _FLOAT)
 
     def variable(self, index: int = 0) -> Tensor:
         """Input `index`, which must be the only one that varies."""
@@ -90,6 +104,20 @@ class Node:
 
     def shapes(self, inputs: Sequence[Value | None]) -> list[tuple[int, ...] | None]:
         """The outputs' shapes, where ONNX can infer them."""
+        return list(map(_shape, self._inferred(inputs, {})))
+
+    def result_types(self) -> list[np.dtype[Any]]:
+        """The outputs' number types. Where ONNX cannot infer one, it is the first input's."""
+        kinds = [0] * len(self.proto.output)
+        with suppress(ValueError):
+            kinds = [
+                each.tensor_type.elem_type for each in self._inferred(self.inputs, self.dtypes)
+            ]
+        return [helper.tensor_dtype_to_np_dtype(kind) if kind else self.dtype(0) for kind in kinds]
+
+    def _inferred(
+        self, inputs: Sequence[Value | None], dtypes: Mapping[str, np.dtype[Any]]
+    ) -> list[onnx.TypeProto]:
         given = {name: x for name, x in zip(self.proto.input, inputs, strict=True) if x is not None}
         data = {
             name: numpy_helper.from_array(x)
@@ -100,13 +128,13 @@ class Node:
             types = onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(self.operator, self.opset, self.proto.domain),
                 self.proto,
-                {name: _type(x) for name, x in given.items()},
+                {name: _type(x, dtypes.get(name, _FLOAT)) for name, x in given.items()},
                 data,
                 opset_imports=self._imports(),
             )
         except _INFERENCE_ERRORS as error:
             raise ValueError(str(error)) from None
-        return [_shape(types.get(name)) for name in self.proto.output]
+        return [types.get(name, onnx.TypeProto()) for name in self.proto.output]
 
     def run(self, inputs: Sequence[Array | None], **attributes: Any) -> list[Array]:
         """The node's outputs for these inputs, and with any attributes changed."""
@@ -152,13 +180,13 @@ def finite(weights: Any) -> Array:
     return floats
 
 
-def _type(x: Value) -> onnx.TypeProto:
-    dtype = x.dtype if isinstance(x, np.ndarray) else np.dtype(np.float32)
+def _type(x: Value, dtype: np.dtype[Any] = _FLOAT) -> onnx.TypeProto:
+    dtype = x.dtype if isinstance(x, np.ndarray) else dtype
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), x.shape)
 
 
-def _shape(kind: onnx.TypeProto | None) -> tuple[int, ...] | None:
-    if kind is None or not kind.tensor_type.HasField("shape"):
+def _shape(kind: onnx.TypeProto) -> tuple[int, ...] | None:
+    if not kind.tensor_type.HasField("shape"):
         return None
     dims = kind.tensor_type.shape.dim
     return tuple(d.dim_value for d in dims) if all(d.HasField("dim_value") for d in dims) else None

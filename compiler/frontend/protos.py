@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import graphlib
 from collections.abc import Iterator, Sequence
 
+import networkx as nx
 from onnx import GraphProto, NodeProto, TensorProto
 
 from onespike.compiler.errors import ModelError
+from onespike.compiler.ir.topology import upstream
 
 
 def _subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -44,18 +45,25 @@ def reads(node: NodeProto) -> list[str]:
     return [*(name for inner in within([node]) for name in inner.input if name), *ends]
 
 
+def varying(graph: GraphProto) -> set[str]:
+    """The tensors that depend on the values of the inputs. The nodes must be in order."""
+    names = {value.name for value in graph.input} - {each.name for each in graph.initializer}
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and not names.isdisjoint(reads(node)):
+            names.update(filter(None, node.output))
+    return names
+
+
 def needed(graph: GraphProto, outputs: Sequence[str]) -> list[NodeProto]:
-    """The nodes that the outputs need, each after those it reads."""
-    index = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
-    before: dict[int, list[int]] = {}
-    waiting = [index[name] for name in outputs if name in index]
-    while waiting:
-        if (i := waiting.pop()) not in before:
-            before[i] = [index[name] for name in reads(graph.node[i]) if name in index]
-            waiting += before[i]
-    if all(j < i for i in before for j in before[i]):
-        return [graph.node[i] for i in sorted(before)]
+    """The nodes that the outputs need, each after those it reads, and else in their own order."""
+    place = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
+    flow = nx.DiGraph()
+    flow.add_nodes_from(place.values())
+    for i, node in enumerate(graph.node):
+        flow.add_edges_from((place[name], i) for name in reads(node) if name in place)
+    kept = upstream(flow, (place[name] for name in outputs if name in place))
+    flow.remove_nodes_from(set(flow) - kept)
     try:
-        return [graph.node[i] for i in graphlib.TopologicalSorter(before).static_order()]
-    except graphlib.CycleError:
+        return [graph.node[i] for i in nx.lexicographical_topological_sort(flow)]
+    except nx.NetworkXUnfeasible:
         raise ModelError("its nodes form a cycle, which ONNX forbids; export it again") from None

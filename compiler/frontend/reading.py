@@ -15,8 +15,9 @@ from onnx import ModelProto, NodeProto
 from onespike.compiler.errors import ModelError
 from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.cutting import cut
+from onespike.compiler.frontend.endings import Endings, score_comparisons
 from onespike.compiler.frontend.protos import within
-from onespike.compiler.frontend.signature import feeds_of, outputs_of, scores_of
+from onespike.compiler.frontend.signature import feeds_of, outputs_of
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.frontend.weights import load_external_data, use_float32
 
@@ -66,9 +67,12 @@ def _source(
         except (RuntimeError, onnx.checker.ValidationError) as error:
             raise ModelError(f"its functions are not valid ({error}); export it again") from None
     outputs = outputs_of(whole.graph, output)
-    makers = {name: node for node in whole.graph.node for name in node.output if name}
-    scored = tuple(scores_of(name, makers) for name in outputs)
-    model = cut(whole, [*outputs, *scored])
+    model = cut(whole, outputs)
+    score_comparisons(model.graph)
+    scored = tuple(map(Endings(model.graph).scores, outputs))
+    model.graph.output.extend(
+        onnx.ValueInfoProto(name=name) for name in dict.fromkeys(scored) if name not in outputs
+    )
     load_external_data(model, folder)
     use_float32(model)
     feeds, batch = feeds_of(model.graph.input, samples)

@@ -6,7 +6,7 @@ import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnx import GraphProto, NodeProto, ValueInfoProto, helper
+from onnx import GraphProto, ValueInfoProto, helper
 
 from onespike.compiler.errors import ModelError
 from onespike.compiler.frontend import limits
@@ -69,20 +69,3 @@ def _sizes(value: ValueInfoProto, samples: object) -> list[int]:
             "an array of that shape, or export it with only its first axis free"
         )
     return sizes
-
-
-def scores_of(name: str, makers: dict[str, NodeProto]) -> str:
-    """The floats from which the labels in `name` are chosen, or that a ZipMap there holds."""
-    waiting, seen = [name], set()
-    while waiting:
-        tensor = waiting.pop()
-        node = makers.get(tensor)
-        if node is None or tensor in seen or node.op_type == "Shape":
-            continue
-        seen.add(tensor)
-        if node.op_type in ("ArgMax", "ArgMin", "ZipMap") and node.input:
-            return str(node.input[0])
-        if node.op_type == "LinearClassifier" and tensor == node.output[0]:
-            return str(node.output[-1])
-        waiting += node.input
-    return name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -14,12 +14,14 @@ from onnx import helper, numpy_helper
 from onespike.compiler.errors import ModelError
 from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.cutting import parsed
+from onespike.compiler.frontend.endings import Endings
 from onespike.compiler.frontend.ends import close_output, open_input
 from onespike.compiler.frontend.expressions import Mixing, Refusal
 from onespike.compiler.frontend.idioms import rewrite_idioms
 from onespike.compiler.frontend.network import Layout, Network, Relayout
 from onespike.compiler.frontend.nodes import Node, Value
 from onespike.compiler.frontend.operators import OPERATORS
+from onespike.compiler.frontend.operators.decisions import on_host
 from onespike.compiler.frontend.operators.heads import after_head
 from onespike.compiler.frontend.protos import reads
 from onespike.compiler.frontend.refusals import Refused, check_operator
@@ -52,6 +54,9 @@ class Tracer:
         self.source, self.model, self.batch, self.network = source, model, batch, network
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.values: dict[str, Value] = {}
+        self.dtypes = {feed.name: np.dtype(feed.dtype) for feed in source.inputs}
+        endings = Endings(model.graph)
+        self.final, self.decisions = endings.final, endings.decisions(source.outputs, source.scored)
         self.uses = Counter([*source.outputs, *source.scored])
         self.waiting: deque[onnx.NodeProto] = deque()
         self.refused: list[Refused] = []
@@ -66,9 +71,8 @@ class Tracer:
         self._enter(self.model.graph)
         while self.waiting:
             proto = self.waiting.popleft()
-            self._visit(
-                Node(proto, tuple(map(self.values.get, proto.input)), self.opsets, self.network)
-            )
+            given = tuple(map(self.values.get, proto.input))
+            self._visit(Node(proto, given, self.opsets, self.network, self.dtypes))
             self.uses.subtract(proto.input)
             for name in proto.input:
                 if not self.uses[name]:
@@ -139,7 +143,12 @@ class Tracer:
         self.values.update((n, y) for n, y in zip(node.proto.output, results, strict=False) if n)
 
     def _traced(self, node: Node) -> list[Value]:
-        result = after_head(node) or OPERATORS[node.operator](node)
+        self.dtypes.update(zip(node.proto.output, node.result_types(), strict=True))
+        name = node.proto.output[0]
+        result: Value | Sequence[Value] | None = after_head(node)
+        if result is None and name in self.final:
+            result = on_host(node, name in self.decisions)
+        result = OPERATORS[node.operator](node) if result is None else result
         results = [result] if isinstance(result, Tensor | np.ndarray) else list(result)
         self.traced += sum(y.cells.size for y in results if isinstance(y, Tensor))
         limits.TRACED.check(self.traced)
@@ -156,8 +165,9 @@ class Tracer:
         if name in self.tainted:
             return None
         self.network.label = name
+        dtype = self.dtypes.get(name, np.dtype(np.float32))
         try:
-            return close_output(self.network, name, self.values.get(name))
+            return close_output(self.network, name, self.values.get(name), dtype)
         except Refusal as refusal:
             self._record(refusal, Refused(name, "", "", "choose another tensor with --output"))
         return None

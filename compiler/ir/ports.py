@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -37,10 +38,36 @@ _ALONG: dict[str, Callable[[Array], Array]] = {
     "L1 norm": lambda x: _over(x, abs(x).sum(1)),
     "L2 norm": lambda x: _over(x, np.linalg.norm(x, axis=1)),
     "MAX norm": lambda x: _over(x, x.max(1)),
+}
+# Each works on every element apart, with the head's table as a second argument if it has one.
+_ROUNDINGS: dict[str, Callable[..., Array]] = {
+    "Ceil": np.ceil,
+    "Floor": np.floor,
+    "Round": np.rint,
+    "Trunc": np.trunc,
+}
+_THRESHOLDS: dict[str, Callable[..., Array]] = {
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "NonZero": lambda x: x != 0,
+    "Sign": np.sign,
+}
+_EACH: dict[str, Callable[..., Array]] = {
+    **_ROUNDINGS,
+    **_THRESHOLDS,
+    "Add": np.add,
+    "Cast": lambda x, like: x.astype(np.int64).astype(like.dtype),  # wraps, as ONNX does
+    "Div": np.divide,
     "Exp": np.exp,
     "Log": lambda x: np.log(np.maximum(x, np.finfo(x.dtype).tiny)),
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Mul": np.multiply,
     "ZipMap": lambda x: x,
 }
+CHOICES = ("ArgMax", "ArgMin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,28 +76,59 @@ class Head:
 
     "ArgMax" and "ArgMin" give the chosen element's label from `table`. With a `table` that runs
     from the last element to the first, `stride` is negative and ties go to the last. "Gather"
-    gives the elements that `table` numbers.
+    gives the elements that `table` numbers, and so does "Expand", for a threshold that follows.
+    Arithmetic and thresholds take their constants from `table`. To a threshold or a rounding, an
+    element that is within its `slack` of a jump lies exactly on it.
     """
 
     operator: str
     width: int = 1
     stride: int = 1
     table: Array | None = None
+    slack: Array | None = None
 
     @property
     def chooses(self) -> bool:
-        return self.operator in ("ArgMax", "ArgMin")
+        """Whether it gives classes: labels, or the sides of a threshold."""
+        return self.operator in CHOICES or self.operator in _THRESHOLDS
+
+    @property
+    def decides(self) -> bool:
+        """Whether it gives classes or whole numbers, so that error is measured before it."""
+        return self.jumps or self.operator in (*CHOICES, "Expand")
+
+    @property
+    def jumps(self) -> bool:
+        """Whether it is a threshold or a rounding."""
+        return self.operator in _THRESHOLDS or self.operator in _ROUNDINGS
+
+    def nearest_jump(self, rows: Array) -> Array:
+        if self.operator in _THRESHOLDS:
+            return np.zeros(1) if self.table is None else self.table
+        return np.asarray(np.floor(rows) + 0.5 if self.operator == "Round" else np.rint(rows))
 
     def __call__(self, rows: Array) -> Array:
-        if self.operator == "Gather":
+        if self.slack is not None:
+            jumps = self.nearest_jump(rows)
+            rows = np.where(abs(rows - jumps) < self.slack, jumps, rows)
+        if self.operator in ("Gather", "Expand"):
             return np.asarray(rows[:, self.table])
+        if self.operator in _EACH:
+            constants = () if self.table is None else (self.table,)
+            results = _EACH[self.operator](rows, *constants)
+            return results if results.dtype.kind == "f" else results.astype(float)
         groups = rows.reshape(-1, self.width, abs(self.stride))
         if self.table is None:
-            groups = _ALONG[self.operator](groups)
-        else:
-            groups = groups[:, :: np.sign(self.stride)]
-            groups = self.table[groups.argmax(1) if self.operator == "ArgMax" else groups.argmin(1)]
-        return groups.reshape(len(rows), rows.shape[1] // (self.width if self.chooses else 1))
+            return _ALONG[self.operator](groups).reshape(rows.shape)
+        groups = groups[:, :: np.sign(self.stride)]
+        labels = self.table[groups.argmax(1) if self.operator == "ArgMax" else groups.argmin(1)]
+        return np.asarray(labels).reshape(len(rows), rows.shape[1] // self.width)
+
+
+def through(heads: Iterable[Head], rows: Array) -> Array:
+    for head in heads:
+        rows = head(rows)
+    return rows
 
 
 def input_layer(name: str) -> str:
@@ -131,10 +189,11 @@ class OutputPort:
     offset: Array
     heads: tuple[Head, ...] = ()
     frames: int = 1
+    dtype: str = "float32"  # labels have their table's type instead
 
     @property
     def chooses(self) -> bool:
-        """Whether `tensor` gives labels."""
+        """Whether `tensor` gives classes."""
         return any(head.chooses for head in self.heads)
 
     @property
@@ -142,14 +201,30 @@ class OutputPort:
         """Whether a head weighs the elements against each other, so that they share one scale."""
         return any(head.width > 1 for head in self.heads)
 
+    @cached_property
+    def scoring(self) -> tuple[Head, ...]:
+        """The heads before any decision."""
+        return tuple(takewhile(lambda head: not head.decides, self.heads))
+
+    @property
+    def deciding(self) -> tuple[Head, ...]:
+        """The other heads, which make the output from its scores."""
+        return self.heads[len(self.scoring) :]
+
     def scores(self, units: Array) -> Array:
-        """The float rows on which error is measured: the output, short of any choice of label."""
-        return self._through(units, choosing=False)
+        """The float rows on which error is measured: the output, short of any decision."""
+        units = units.reshape(-1, self.frames * units.shape[1])
+        return through(self.scoring, units.take(self.order, axis=1) * self.scale + self.offset)
 
     def tensor(self, units: Array) -> Array:
         """The output as the model gives it, `(samples, ...)`."""
-        rows = self._through(units, choosing=True).reshape(len(units) // self.frames, *self.shape)
-        return rows if self.chooses else rows.astype(np.float32)
+        rows = through(self.deciding, self.scores(units))
+        rows, dtype = rows.reshape(len(rows), *self.shape), np.dtype(self.dtype)
+        if rows.dtype.kind != "f":
+            return rows
+        if dtype.kind in "iu":
+            return np.rint(rows).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+        return rows > 0.5 if dtype.kind == "b" else rows.astype(np.float32)
 
     def fits(self, units: int) -> bool:
         elements = self.order.size
@@ -163,15 +238,6 @@ class OutputPort:
         except (ArithmeticError, LookupError, TypeError, ValueError):
             return False
         return True
-
-    def _through(self, units: Array, choosing: bool) -> Array:
-        units = units.reshape(-1, self.frames * units.shape[1])
-        rows: Array = units.take(self.order, axis=1) * self.scale + self.offset
-        for head in self.heads:
-            if head.chooses and not choosing:
-                break
-            rows = head(rows)
-        return rows
 
 
 def check_ports(

@@ -12,6 +12,7 @@ class Head(Record, tag="head"):
     width: Int
     stride: Int
     table: Stored | None
+    slack: Stored | None = None
 
 
 class Input(Record, tag="input"):
@@ -33,3 +34,4 @@ class Output(Record, tag="output"):
     offset: Stored
     heads: tuple[Head, ...]
     frames: Int = 1
+    dtype: str = "float32"

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import dropwhile
 from typing import Any
 
 import numpy as np
 
 from onespike.compiler.analysis.accuracy import Scores
-from onespike.compiler.analysis.samples import as_array, folded
+from onespike.compiler.analysis.columns import folded
+from onespike.compiler.analysis.samples import as_array
 from onespike.compiler.errors import InputError
 from onespike.compiler.ir.circuit import Circuit
 from onespike.compiler.ir.maps import Array, per_unit
-from onespike.compiler.ir.ports import Head, OutputPort
+from onespike.compiler.ir.ports import CHOICES, Head, OutputPort, through
 
 _ROUNDING = 1e-3
+_FAR = 1e300  # beyond any threshold
+_KEEPS_ORDER = ("Add", "Div", "Exp", "Log", "Max", "Min", "Mul", "ZipMap")
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """The model's own choice of label, or else the largest score of its first output.
+    """The model's own label or threshold, or else the largest score of its first output.
 
     A single score chooses class 1 above `cut`: a half for a probability, zero for a logit. The
-    classes are `evident` if the model ends in a label or a softmax; else only labels show them.
+    classes are `evident` if the model ends in a label, a threshold or a softmax; else only labels
+    show them.
     """
 
     output: str
@@ -41,23 +44,26 @@ class Classifier:
         with np.errstate(all="ignore"):
             ends = port.scores(per_unit(np.repeat([code.low, code.high], port.frames, 0), units))
         probability = (abs(ends - 0.5) <= 0.5 + _ROUNDING).all()
-        heads = tuple(dropwhile(lambda head: not head.chooses, port.heads))
+        heads = port.deciding if port.chooses or probability else ()  # rounded, it is a threshold
         if not heads and (softmax := _softmax_of(port)):  # a choice for each pixel, say
             heads = (replace(softmax, operator="ArgMax", table=np.arange(softmax.width)),)
         return cls(port.name, ends.shape[1], heads, 0.5 if probability else 0.0, bool(heads))
 
     @property
     def classes(self) -> Array:
-        table = self.heads[0].table if self.heads else None
-        return np.arange(max(self.scores, 2)) if table is None else table
+        if not self.heads:
+            return np.arange(max(self.scores, 2))
+        if (choice := self.heads[0]).operator in CHOICES and choice.table is not None:
+            later = [head for head in self.heads[1:] if head.operator != "Gather"]
+            return through(later, choice.table[:, None]).ravel()
+        ends = (-_FAR, 0, _FAR) if any(head.chooses for head in self.heads) else (0, 1)
+        return np.unique(through(self.heads, np.outer(ends, np.ones(self.scores))))
 
     def choose(self, scores: Scores) -> Array:
         """The classes `(samples, choices)`; most models make one choice for a sample."""
         rows = scores[self.output]
-        for head in self.heads:
-            rows = head(rows)
         if self.heads:
-            return rows
+            return through(self.heads, rows)
         return np.asarray(rows > self.cut, int) if self.scores == 1 else rows.argmax(1)[:, None]
 
     def as_labels(self, given: Any, samples: int) -> Array:
@@ -107,7 +113,10 @@ class Classifier:
 
 def _softmax_of(port: OutputPort) -> Head | None:
     """The softmax in which an output ends, if it does."""
-    last = [head for head in port.heads if head.operator not in ("Exp", "Log", "ZipMap")][-1:]
+    factors = [head.table for head in port.heads if head.operator in ("Div", "Mul")]
+    if any(each is not None and each.min() < 0 for each in factors):
+        return None
+    last = [head for head in port.heads if head.operator not in _KEEPS_ORDER][-1:]
     return next((head for head in last if head.operator.endswith("Softmax")), None)
 
 

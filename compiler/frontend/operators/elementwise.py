@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -66,22 +67,6 @@ def _sum(node: Node) -> Value:
     return reduce(partial(add, node.network), node.operands)
 
 
-def _multiply(node: Node) -> Value:
-    a, b = sorted(node.operands, key=lambda x: not isinstance(x, Tensor))
-    if isinstance(a, Tensor) and not isinstance(b, Tensor):
-        return scale(node.network, a, b)
-    return apply(node.network, "Mul", np.multiply, a, b)
-
-
-def _divide(node: Node) -> Value:
-    a, b = node.operands
-    if isinstance(a, Tensor) and not isinstance(b, Tensor):
-        if not b.all():
-            raise Refusal("it divides by zero", "correct the constant, and export again")
-        return scale(node.network, a, 1 / finite(b))
-    return apply(node.network, "Div", np.divide, a, b)
-
-
 def _comparison(compare: Function) -> Operator:
     """A threshold gate: on one expression, or else on the difference of two."""
 
@@ -104,25 +89,26 @@ def _extreme(node: Node, sign: int) -> Value:
         excess = apply(network, "Relu", _relu, times(network, subtract(network, a, b), sign))
         return add(network, b, times(network, excess, sign))
 
-    return reduce(
-        pair, sorted(map(_bounded, node.operands), key=lambda x: not isinstance(x, Tensor))
-    )
+    operands = [x if isinstance(x, Tensor) else bounded(x) for x in node.operands]
+    return reduce(pair, sorted(operands, key=lambda x: not isinstance(x, Tensor)))
 
 
-def _bounded(limit: Value) -> Value:
+def bounded(limit: Array) -> Array:
     """An infinite limit as the largest float32, which is what exporters mean by it."""
     largest = float(np.finfo(np.float32).max)
-    return (
-        limit
-        if isinstance(limit, Tensor)
-        else np.asarray(limit.astype(float).clip(-largest, largest))
+    return np.asarray(limit.astype(float).clip(-largest, largest))
+
+
+def clip_limits(node: Node) -> tuple[Array, Array]:
+    low, high = (
+        node.constant(1, node.get("min", -np.inf)),
+        node.constant(2, node.get("max", np.inf)),
     )
+    return bounded(low), bounded(high)
 
 
 def _clip(node: Node) -> Value:
-    low = _bounded(node.constant(1, node.get("min", -np.inf)))
-    high = _bounded(node.constant(2, node.get("max", np.inf)))
-    return apply(node.network, "Clip", np.clip, node.variable(), low, high)
+    return apply(node.network, "Clip", np.clip, node.variable(), *clip_limits(node))
 
 
 def _where(node: Node) -> Value:
@@ -138,19 +124,24 @@ def _where(node: Node) -> Value:
     return add(node.network, *chosen)
 
 
+def cast_type(node: Node) -> np.dtype[Any]:
+    if node.operator == "CastLike":
+        return node.dtype(1)
+    dtype: np.dtype[Any] = helper.tensor_dtype_to_np_dtype(node.get("to"))
+    if dtype.kind not in "biuf" or dtype.name.startswith("float8"):
+        raise Refusal(f"it casts to {TensorProto.DataType.Name(node.get('to'))}")
+    return dtype
+
+
 def _cast(node: Node) -> Value:
-    x, like = node.inputs[0], node.given(1)
-    to = node.get("to", TensorProto.FLOAT)  # a tensor that varies is cast like a float
-    dtype = like.dtype if isinstance(like, np.ndarray) else helper.tensor_dtype_to_np_dtype(to)
+    x, dtype = node.inputs[0], cast_type(node)
     if not isinstance(x, Tensor):
         return node.constant(0).astype(dtype)
-    if dtype.kind == "f":
+    if dtype.kind == "f" or np.can_cast(node.dtype(0), dtype):
         return x
     if dtype.kind == "b":
         return apply(node.network, "Cast", lambda z: z != 0, x)
-    if dtype.kind in "iu":
-        return apply(node.network, "Cast", np.trunc, x)
-    raise Refusal(f"it casts to {TensorProto.DataType.Name(to)}")
+    return apply(node.network, "Cast", np.trunc, x) if node.dtype(0).kind == "f" else x
 
 
 def _dropout(node: Node) -> Value:
@@ -194,7 +185,6 @@ OPERATORS: dict[str, Operator] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Clip": _clip,
-    "Div": _divide,
     "Dropout": _dropout,
     "Identity": Node.variable,
     "ImageScaler": _image_scaler,
@@ -202,7 +192,6 @@ OPERATORS: dict[str, Operator] = {
     "Max": partial(_extreme, sign=1),
     "Mean": lambda node: times(node.network, _sum(node), 1 / len(node.inputs)),
     "Min": partial(_extreme, sign=-1),
-    "Mul": _multiply,
     "Neg": lambda node: scale(node.network, node.variable(), -1),
     "Not": lambda node: scale(node.network, node.variable(), -1, 1),
     "Scaler": _scaler,

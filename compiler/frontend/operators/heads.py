@@ -16,7 +16,7 @@ from onespike.compiler.frontend.operators.elementwise import sigmoid
 from onespike.compiler.frontend.operators.linear import linear_model, without
 from onespike.compiler.frontend.tensors import Tensor, moved
 from onespike.compiler.ir.maps import Array
-from onespike.compiler.ir.ports import Head
+from onespike.compiler.ir.ports import CHOICES, Head
 
 _LOOKUPS = {"ArrayFeatureExtractor": 1, "Cast": 0, "Gather": 1, "LabelEncoder": 0}  # by which input
 
@@ -36,7 +36,7 @@ def hosted(network: Network, x: Tensor) -> Hosted:
 
 def _then(node: Node, x: Tensor, head: Head, shape: tuple[int, ...] | None = None) -> Tensor:
     before, shape = hosted(node.network, x), x.cells.shape if shape is None else shape
-    if any(each.chooses for each in before.heads):
+    if any(each.decides for each in before.heads):
         raise Refusal("it computes with labels")
     value = replace(before, heads=(*before.heads, head), size=math.prod(shape))
     return x.holding(value, np.arange(value.size).reshape(shape))
@@ -91,7 +91,8 @@ def after_head(node: Node) -> Value | None:
     x = node.given(_LOOKUPS.get(node.operator, 0))
     if not (isinstance(x, Tensor) and isinstance(x.value, Hosted)):
         return None
-    if any(head.chooses for head in x.value.heads) and node.operator in _LOOKUPS:
+    last = [head for head in x.value.heads if head.operator != "Gather"][-1]
+    if last.operator in CHOICES and node.operator in _LOOKUPS:
         return _relabelled(node, x, x.value)
     return _then(node, x, Head(node.operator)) if node.operator in ("Exp", "Log") else None
 
@@ -109,7 +110,7 @@ def _relabelled(node: Node, x: Tensor, value: Hosted) -> Tensor:
 
     heads = tuple(
         replace(head, table=looked_up(head.table))
-        if head.chooses and head.table is not None
+        if head.operator in CHOICES and head.table is not None
         else head
         for head in value.heads
     )

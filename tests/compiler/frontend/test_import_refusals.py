@@ -28,11 +28,11 @@ def test_all_refusals_are_listed_at_once_and_the_way_on_works(net):
     hidden = net.op("Relu", net.op("MatMul", "x", net.normal(3, 4)))
     steps = net.op("Transpose", hidden, perm=[1, 0, 2])
     memory = net.op("LSTM", steps, net.normal(1, 8, 4), net.normal(1, 8, 2), hidden_size=2)
-    product = net.op("Mul", memory, net.op("MatMul", memory, net.normal(2, 2)))
+    product = net.op("Pow", memory, net.op("MatMul", memory, net.normal(2, 2)))
     zeros = net.op("ConstantOfShape", net.op("Shape", net.op("Own", product, domain="own")))
     model = net.build((5, 3), net.op("Add", net.op("RandomNormalLike", product), zeros))
     refused = inspect_model(read_source(model)).refused
-    assert [each.operator for each in refused] == ["LSTM", "Mul", "Own", "RandomNormalLike"]
+    assert [each.operator for each in refused] == ["LSTM", "Pow", "Own", "RandomNormalLike"]
     assert str(refused[0]) == (
         'node "lstm3" (LSTM): recurrent operators have no single-spike form; '
         f"keep the layers before it with --output {hidden}"
@@ -41,15 +41,9 @@ def test_all_refusals_are_listed_at_once_and_the_way_on_works(net):
     assert import_model(read_source(model, hidden)).outputs[0].name == hidden
 
 
-@pytest.mark.parametrize("kind", ["Mul", "Div", "MatMul", "Pow"])
-def test_a_product_of_two_varying_tensors(net, kind):
-    y = net.op(kind, net.op("MatMul", "x", net.normal(3, 3)), "x")
-    assert re.match(rf'node "{y}" \({kind}\): it is a product', refusal(net.build((3, 3), y)))
-
-
-def test_a_product_of_different_elements_of_one_tensor(net):
-    y = net.op("Mul", "x", net.op("Transpose", "x", perm=[0, 2, 1]))
-    assert "product" in refusal(net.build((3, 3), y))
+def test_a_power_of_two_varying_tensors(net):
+    y = net.op("Pow", net.op("MatMul", "x", net.normal(3, 3)), "x")
+    assert f'"{y}" (Pow): it is a function of two tensors' in refusal(net.build((3, 3), y))
 
 
 def test_a_random_constant_is_not_folded(net):
