@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import overload
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from onespike.compiler.frontend.tensors import Tensor
 from onespike.compiler.ir.maps import Array, Conv, Shape
 
 _MOST_STEPS = 100  # in one activation; a longer chain goes on in another layer
+_MASK = -1e30  # stands for the minus infinity that is added to the logits that a softmax must skip
 
 
 def compact(network: Network, x: Tensor) -> Tensor:
@@ -99,13 +101,17 @@ def apply(network: Network, operator: str, function: Callable[..., Array], *give
     return replace(first, value=step if len(step.steps) <= _MOST_STEPS else network.affine(step))
 
 
+@overload
+def add(network: Network, a: Tensor, b: Value) -> Tensor: ...
+@overload
+def add(network: Network, a: Value, b: Value) -> Value: ...
 def add(network: Network, a: Value, b: Value) -> Value:
     if not isinstance(a, Tensor):
         a, b = b, a
     if not isinstance(a, Tensor):
         return np.asarray(a + b)
     if not isinstance(b, Tensor):
-        return scale(network, a, 1, b)
+        return scale(network, a, 1, np.maximum(b, _MASK, dtype=float))
     x, y = (each for each in _aligned(network, (a, b)) if isinstance(each, Tensor))
     if _share_root([x, y]):
         (one, gain, offset), (other, more, shift) = peeled(x.expression), peeled(y.expression)
@@ -130,5 +136,9 @@ def times(network: Network, x: Value, factor: float) -> Value:
     return scale(network, x, factor) if isinstance(x, Tensor) else x.astype(float) * factor
 
 
+@overload
+def subtract(network: Network, a: Tensor, b: Value) -> Tensor: ...
+@overload
+def subtract(network: Network, a: Value, b: Value) -> Value: ...
 def subtract(network: Network, a: Value, b: Value) -> Value:
     return add(network, a, times(network, b, -1))

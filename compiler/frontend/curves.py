@@ -94,11 +94,15 @@ class Curve:
 
 
 class Monotone(NamedTuple):
-    """A curve as `rising(mirror * z)`, or as `offset + rising(z) - falling(z)`, by channel."""
+    """A curve as `rising(mirror * z)`, or as `offset + rising(z) - falling(z)`, by channel.
+
+    For two parts, `swing` holds the least and the largest of their difference.
+    """
 
     parts: tuple[Activation, ...]
     mirror: Array
     offset: Array
+    swing: Array = np.zeros((2, 1))
 
 
 def monotone(curve: Curve) -> Monotone:
@@ -120,7 +124,9 @@ def monotone(curve: Curve) -> Monotone:
         return Monotone((Activation(curve.name, curve),), mirror, zero)
     anchor = np.array([turns[0] if turns else 0.0 for _, turns in courses])
     parts = tuple(_part(curve, courses, anchor, sign) for sign in (1, -1))
-    return Monotone(parts, one, curve(anchor))
+    ends = [np.resize([*_GRID[[0, -1], 0], *turns], _MOST_TURNS + 2) for _, turns in courses]
+    extremes = curve(np.transpose(ends)) - curve(anchor)
+    return Monotone(parts, one, curve(anchor), np.stack([extremes.min(0), extremes.max(0)]))
 
 
 def _finite_range(curve: Curve) -> Array:

@@ -30,6 +30,13 @@ class Mixing(Refusal):
         )
 
 
+class OnHost(Refusal):
+    """A node needs spikes for what has so far been left to the host."""
+
+    def __init__(self, head: str) -> None:
+        super().__init__(f"it follows {head}, which runs on the host and so must end the model")
+
+
 @dataclass(frozen=True, eq=False)
 class Affine:
     """`Σ map(source) + bias`, laid out in `shape`. A layer made of it would be called `label`."""

@@ -5,11 +5,13 @@ The source keeps its own nodes, so the import's check against onnxruntime covers
 
 from __future__ import annotations
 
-import numpy as np
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from copy import deepcopy
 
+from onnx import ModelProto, NodeProto, helper
+
+from onespike.compiler.frontend.factoring import factored
+from onespike.compiler.frontend.patterns import Patterns
 from onespike.compiler.frontend.protos import needed, reads
-from onespike.compiler.ir.maps import Array
 
 _GUARD = 1e-6  # a least divisor up to this only keeps a norm from zero
 _MINUS_INFINITY = -1e30
@@ -17,65 +19,28 @@ _NEVER_NEGATIVE = ("Abs", "Exp", "Relu", "Sigmoid", "Softplus")
 
 
 def rewrite_idioms(model: ModelProto) -> None:
-    graph = _Graph(model)
+    graph = Patterns(model)
     for node in model.graph.node:
         if node.op_type == "Div" and len(node.input) == 2 and (head := _normalized(graph, node)):
             node.CopyFrom(head)
+        elif node.op_type == "Log" and node.input and (sum_ := _log_sum_exp(graph, node)):
+            node.CopyFrom(sum_)
         elif node.op_type == "Pad" and _pads_a_maximum(graph, node):
             # A window that holds some padding also holds the edge beside it.
             kept = [each for each in node.attribute if each.name == "pads"]
             node.ClearField("attribute")
             node.attribute.extend([*kept, helper.make_attribute("mode", "edge")])
             node.input[2:3] = [""] * (len(node.input) > 2)
+    nodes = [deepcopy(node) for node in factored(graph)]
+    del graph.nodes[:]
+    graph.nodes.extend(nodes)
     used = {name for node in needed(model.graph, graph.outputs) for name in node.output}
     for place in reversed(range(len(graph.nodes))):
         if used.isdisjoint(graph.nodes[place].output):
             del graph.nodes[place]
 
 
-class _Graph:
-    def __init__(self, model: ModelProto) -> None:
-        self.nodes, self.outputs = model.graph.node, [each.name for each in model.graph.output]
-        self.opset = max(
-            (each.version for each in model.opset_import if not each.domain), default=0
-        )
-        self._makers = {name: node for node in self.nodes for name in node.output if node.input}
-        self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
-        for node in self.nodes:
-            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-                self._stored.update(dict.fromkeys(node.output, node.attribute[0].t))
-
-    def maker(self, name: str, *operators: str) -> NodeProto | None:
-        """The node that gives this tensor, if it is one of the operators."""
-        node = self._makers.get(name)
-        return node if node and node.op_type in operators else None
-
-    def setting(self, node: NodeProto, attribute: str, index: int | None = None) -> Array | None:
-        """An attribute or, as in later opsets, an input: None if it is unknown, empty if absent."""
-        for each in node.attribute:
-            if each.name == attribute:
-                return np.ravel(each.ints or each.f or each.i)
-        name = node.input[index] if index is not None and index < len(node.input) else ""
-        if name in self._stored:
-            return np.ravel(numpy_helper.to_array(self._stored[name]))
-        return None if name else np.zeros(0)
-
-    def number(self, node: NodeProto, attribute: str, index: int | None = None) -> float:
-        """A setting that is one number; else NaN."""
-        value = self.setting(node, attribute, index)
-        usable = value is not None and value.size == 1 and value.dtype.kind in "fi"
-        return float(value[0]) if usable and value is not None else np.nan
-
-    def reduction(self, name: str, *operators: str) -> tuple[NodeProto, int] | None:
-        """The reduction that gives this tensor, and its one axis, which it must keep."""
-        node = self.maker(name, *operators)
-        if not node or self.number(node, "keepdims") == 0:
-            return None
-        axis = self.number(node, "axes", 1)
-        return (node, int(axis)) if np.isfinite(axis) else None
-
-
-def _normalized(graph: _Graph, division: NodeProto) -> NodeProto | None:
+def _normalized(graph: Patterns, division: NodeProto) -> NodeProto | None:
     """The one node for a tensor over its own norm or sum: a normalization or a softmax."""
     x, divisor = division.input
     if spread := graph.maker(divisor, "Expand"):
@@ -104,14 +69,28 @@ def _normalized(graph: _Graph, division: NodeProto) -> NodeProto | None:
     return helper.make_node("LpNormalization", [x], division.output, division.name, axis=axis, p=p)
 
 
-def _unshifted(graph: _Graph, logits: str, axis: int) -> str:
+def _log_sum_exp(graph: Patterns, log: NodeProto) -> NodeProto | None:
+    """The one node for the logarithm of a sum of powers, along one axis that it keeps."""
+    found = graph.reduction(log.input[0], "ReduceSum")
+    powers = graph.maker(found[0].input[0], "Exp") if found else None
+    if not (found and powers):
+        return None
+    node = helper.make_node("ReduceLogSumExp", powers.input, log.output, log.name)
+    if graph.opset >= 18:
+        node.input.append(found[0].input[1])
+    else:
+        node.attribute.append(helper.make_attribute("axes", [found[1]]))
+    return node
+
+
+def _unshifted(graph: Patterns, logits: str, axis: int) -> str:
     """The logits before their maximum was taken from them, which a softmax does not notice."""
     shift = graph.maker(logits, "Sub")
     found = shift and graph.reduction(shift.input[-1], "ReduceMax")
     return shift.input[0] if shift and found and found[1] == axis else logits
 
 
-def _pads_a_maximum(graph: _Graph, pad: NodeProto) -> bool:
+def _pads_a_maximum(graph: Patterns, pad: NodeProto) -> bool:
     """Whether the padding is minus infinity, and only max pools without gaps read it."""
     if not graph.number(pad, "value", 2) <= _MINUS_INFINITY or {*pad.output} & {*graph.outputs}:
         return False

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import overload
 
 import numpy as np
 
 from onespike.compiler.frontend.algebra import cost
-from onespike.compiler.frontend.arithmetic import apply, compact, related, rigidity, scale
+from onespike.compiler.frontend.arithmetic import (
+    add,
+    apply,
+    compact,
+    related,
+    rigidity,
+    scale,
+    subtract,
+)
 from onespike.compiler.frontend.expressions import Affine, Mixing, Refusal
 from onespike.compiler.frontend.network import Network
 from onespike.compiler.frontend.nodes import Value, finite
@@ -21,6 +30,10 @@ from onespike.compiler.ir.maps import Array, Shape
 _REPEATS = 8
 
 
+@overload
+def multiply(network: Network, a: Tensor, b: Value) -> Tensor: ...
+@overload
+def multiply(network: Network, a: Value, b: Value) -> Value: ...
 def multiply(network: Network, a: Value, b: Value) -> Value:
     if not isinstance(a, Tensor):
         a, b = b, a
@@ -41,6 +54,15 @@ def divide(network: Network, a: Value, b: Value) -> Value:
     if not isinstance(a, Tensor) or related(network, (a, b)):
         return apply(network, "Div", np.divide, a, b)
     return product(network, a, apply(network, "Reciprocal", np.reciprocal, _distinct(b)))
+
+
+def select(network: Network, condition: Tensor, a: Value, b: Value) -> Value:
+    """`a` where the condition holds, else `b`."""
+    if not (isinstance(a, Tensor) or isinstance(b, Tensor)):
+        return scale(network, condition, finite(a) - finite(b), b)
+    if related(network, (condition, a, b)):
+        return apply(network, "Where", np.where, condition, a, b)
+    return add(network, b, multiply(network, condition, subtract(network, a, b)))
 
 
 def product(network: Network, a: Tensor, b: Tensor, summed: int = 0) -> Tensor:

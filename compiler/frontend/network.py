@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -18,7 +19,8 @@ from onespike.compiler.frontend.algebra import (
     diagonal,
     per_channel,
 )
-from onespike.compiler.frontend.curves import Curve, monotone
+from onespike.compiler.frontend.curves import Curve, Monotone, monotone
+from onespike.compiler.frontend.domains import Domains
 from onespike.compiler.frontend.expressions import Affine, Expression, Refusal, Step, peeled
 from onespike.compiler.frontend.selections import Selection, is_permutation
 from onespike.compiler.ir.activations import IDENTITY, Activation
@@ -51,8 +53,9 @@ class Network:
         self.layers: dict[str, Layer] = {}
         self.layouts = layouts
         self.label = ""  # of the node being traced
-        self.compacted: dict[Hashable, tuple[Affine, Array]] = {}
+        self.compacted: dict[Hashable, tuple[Expression, Array]] = {}
         self._made: dict[Expression, Affine] = {}
+        self._domains = Domains(self.layers)
         self._names = {CLOCK, *reserved}
         self._units = self._synapses = 0
 
@@ -165,8 +168,9 @@ class Network:
         start = first if linear else root  # a leading scale belongs in the weights
         curve, z = Curve.between(start, step), self.affine(start)
         shape, order = self._layout(name, z.shape, curve)
+        curve = curve.taken(order[: shape.channels])
         try:
-            parts, mirror, offset = monotone(curve.taken(order[: shape.channels]))
+            parts, mirror, offset, swing = self._monotone(curve, z, Layout(shape, order))
         except Refusal as refusal:
             refusal.label = step.label
             raise
@@ -176,8 +180,16 @@ class Network:
             fall = self._layer(self.free_name(f"{name}.falling"), z, falling)
             values = self.summed([values, self.scaled(fall, np.array(-1.0))])
             values = replace(values, label=name, bias=per_unit(offset, shape.size))
+            self._domains.pair(name, fall.label, per_unit(swing, shape.size))
             self.layouts[fall.label] = None  # it follows the layout of the rising part
         return self.selected(values, np.argsort(order), root.shape)
+
+    def _monotone(self, curve: Curve, z: Affine, layout: Layout) -> Monotone:
+        """A curve that is not sound everywhere need only be so on the values that `z` can take."""
+        with suppress(Refusal):
+            return monotone(curve)
+        ends = self._domains.of(z)[:, layout.order].reshape(2, -1, layout.shape.channels)
+        return monotone(curve.after(np.clip, ends[0].min(0), ends[1].max(0)))
 
     def _layout(self, name: str, shape: Shape, curve: Curve) -> Layout:
         """The layout asked for, else `shape`; but flat if the curve differs within a channel."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onespike.compiler.frontend import limits
-from onespike.compiler.frontend.expressions import Expression, Hosted, Mixing, Refusal
+from onespike.compiler.frontend.expressions import Expression, Hosted, Mixing, OnHost
 from onespike.compiler.ir.maps import Array
 
 
@@ -47,8 +47,7 @@ class Tensor:
     @property
     def expression(self) -> Expression:
         if isinstance(self.value, Hosted):
-            head = self.value.heads[-1].operator
-            raise Refusal(f"it follows {head}, which runs on the host and so must end the model")
+            raise OnHost(self.value.heads[-1].operator)
         return self.value
 
     def within_sample(self, axes: Sequence[int]) -> list[int]:

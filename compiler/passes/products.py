@@ -160,4 +160,4 @@ def _folds(graph: LayerGraph, layer: Product, value: Affine) -> bool:
         if source == layer.name
     )
     fan_in = sum(cost(term.map) for term in value.terms) / layer.shape.size
-    return synapses * (fan_in - 1) <= _FOLDED * layer.shape.size
+    return (synapses - layer.shape.size) * (fan_in - 1) <= _FOLDED * layer.shape.size

@@ -17,7 +17,7 @@ from onespike.compiler.frontend.expressions import Refusal
 from onespike.compiler.frontend.multiplying import divide, multiply, product
 from onespike.compiler.frontend.network import Network
 from onespike.compiler.frontend.nodes import Node, Operator, Value, finite
-from onespike.compiler.frontend.selections import Selection
+from onespike.compiler.frontend.selections import Selection, is_permutation
 from onespike.compiler.frontend.tensors import Tensor, moved
 from onespike.compiler.ir.maps import Array, Conv, Shape
 
@@ -75,7 +75,7 @@ def _gemm(node: Node) -> Value:
     alpha = finite(node.get("alpha", 1))
     if _both_vary(node):
         a, b = "ji" if node.get("transA") else "ij", "kj" if node.get("transB") else "jk"
-        y = scale(node.network, _contracted(node, f"{a},{b}->ik", node.operands[:2]), alpha)
+        y = scale(node.network, contracted(node.network, f"{a},{b}->ik", node.operands[:2]), alpha)
     else:
         x, weights, left = _factors(node)
         own, other = ("transB", "transA") if left else ("transA", "transB")
@@ -99,10 +99,10 @@ def _matmul(node: Node) -> Value:
             return matmul(node.network, x.transposed(axes), weights.T).transposed(axes)
     a, b = node.operands
     rows, columns = "i" * (a.ndim > 1), "k" * (b.ndim > 1)
-    return _contracted(node, f"...{rows}j,...j{columns}->...{rows}{columns}", (a, b))
+    return contracted(node.network, f"...{rows}j,...j{columns}->...{rows}{columns}", (a, b))
 
 
-def _contracted(node: Node, equation: str, operands: Sequence[Value]) -> Tensor:
+def contracted(network: Network, equation: str, operands: Sequence[Value]) -> Tensor:
     """Einstein summation of one or two operands."""
     terms, result = _subscripts(equation, [x.ndim for x in operands])
     if len(operands) > 2 or any(len(set(term)) < len(term) for term in terms):
@@ -125,7 +125,7 @@ def _contracted(node: Node, equation: str, operands: Sequence[Value]) -> Tensor:
         else:
             weights = spread(finite(x), own)
     if len(tensors) == 2:
-        return product(node.network, tensors[0], tensors[1], len(summed))
+        return product(network, tensors[0], tensors[1], len(summed))
     (x,) = tensors
     weights = x.one_sample(weights)
     numbers = np.arange(x.cells.size).reshape(x.cells.shape)
@@ -136,7 +136,7 @@ def _contracted(node: Node, equation: str, operands: Sequence[Value]) -> Tensor:
     matrix = sparse.csr_matrix(
         (weights.ravel(), (numbers.ravel(), targets)), (x.cells.size, math.prod(shape))
     )
-    return through(node.network, x, matrix, shape)
+    return through(network, x, matrix, shape)
 
 
 def _subscripts(equation: str, ranks: list[int]) -> tuple[list[str], str]:
@@ -169,13 +169,26 @@ def without(node: Node, x: Tensor, axes: list[int]) -> Tensor:
     return x if node.get("keepdims", 1) else moved([x], lambda y: [y.squeeze(tuple(axes))])[0]
 
 
-def _reduce(node: Node, mean: bool) -> Value:
-    x, axes = node.variable(), reduced_axes(node)
+def total(network: Network, x: Tensor, axes: Sequence[int], mean: bool = False) -> Tensor:
+    """The sum or the mean along `axes`, which keep a length of 1."""
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.cells.shape))
+    gain = math.prod(shape) / x.cells.size if mean else 1.0
+    layout, rows = x.expression.root.shape, np.moveaxis(x.cells, axes, range(-len(axes), 0))
+    if 1 < math.prod(shape) == layout.positions < layout.size and is_permutation(rows, layout.size):
+        places = rows.reshape(layout.positions, -1) // layout.channels
+        if (places == places[:, :1]).all():  # over the channels: one kernel serves all positions
+            target = layout._replace(channels=1)
+            conv = Conv(np.full((1, 1, layout.channels, 1), gain), layout, target)
+            image = network.image(x.expression, np.arange(layout.size), layout)
+            return x.holding(network.mapped(image, conv, target), places[:, 0].reshape(shape))
     targets = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), x.cells.shape).ravel()
-    weights = np.full(x.cells.size, math.prod(shape) / x.cells.size if mean else 1.0)
-    matrix = sparse.csr_matrix((weights, (np.arange(x.cells.size), targets)))
-    return without(node, through(node.network, x, matrix, shape), axes)
+    matrix = sparse.csr_matrix((np.full(x.cells.size, gain), (np.arange(x.cells.size), targets)))
+    return through(network, x, matrix, shape)
+
+
+def _reduce(node: Node, mean: bool) -> Value:
+    axes = reduced_axes(node)
+    return without(node, total(node.network, node.variable(), axes, mean), axes)
 
 
 def linear_model(node: Node, outputs: int) -> Tensor:
@@ -193,7 +206,7 @@ def _regressor(node: Node) -> Value:
 
 OPERATORS: dict[str, Operator] = {
     "Div": lambda node: divide(node.network, *node.operands),
-    "Einsum": lambda node: _contracted(node, node.get("equation"), node.operands),
+    "Einsum": lambda node: contracted(node.network, node.get("equation"), node.operands),
     "Gemm": _gemm,
     "GlobalAveragePool": lambda node: _reduce(node, mean=True),
     "LinearRegressor": _regressor,

@@ -2,34 +2,15 @@
 
 import numpy as np
 import pytest
-from importing import Net, imported, outputs_of
+from expanding import expanded, normal, squares
+from importing import Net, imported
 
 from onespike.compiler.errors import ModelError
 from onespike.compiler.ir.activations import IDENTITY
 from onespike.compiler.ir.layers import Factor, Input, LayerGraph, Product, State, Term, Units
 from onespike.compiler.ir.maps import Conv, Shape, Sparse
 from onespike.compiler.ir.ports import FIRST_FRAME, InputPort, OutputPort, layer_values
-from onespike.compiler.passes.products import HALF_SQUARE, expand_products
-
-
-def normal(graph, seed, count=200):
-    rng = np.random.default_rng(seed)
-    return {port.name: rng.normal(size=(count, *port.shape)) for port in graph.inputs}
-
-
-def expanded(model):
-    """The model without products, once it is seen to agree on samples that it was not fitted to."""
-    graph = imported(model)
-    plain = expand_products(graph, layer_values(graph.inputs, normal(graph, 1)))
-    assert not any(isinstance(layer, Product) for layer in plain.layers)
-    feeds = normal(graph, 2)
-    for got, want in zip(outputs_of(plain, feeds), outputs_of(graph, feeds), strict=True):
-        np.testing.assert_allclose(got, want, rtol=0, atol=1e-9 * max(abs(want).max(), 1))
-    return plain
-
-
-def squares(graph):
-    return [x for x in graph.layers if isinstance(x, Units) and x.activation is HALF_SQUARE]
+from onespike.compiler.passes.products import expand_products
 
 
 def test_a_gate_is_four_units_that_its_reader_sums():
