@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,12 +12,19 @@ import numpy as np
 
 from onespike.compiler.errors import ModelError
 from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.ports import FIRST_FRAME
+from onespike.compiler.ir.sequences import frame_by_frame
 
 if TYPE_CHECKING:
     from onespike.compiler.frontend.sessions import Session
 
 _RUN_ELEMENTS = 1 << 19  # input elements in one call, which bounds onnxruntime's memory
 _RUN_SAMPLES = 1024
+_WORTH_FREEING = 32  # fewer samples than this are run without trying to free a fixed batch
+
+# Two ways to run a model are compared on random samples of these sizes, as its own is unknown.
+_PROBE_SCALES = (0.01, 0.1, 0.3, 1.0, 1.0, 10.0, 255.0)
+_PROBE_TOLERANCE = 1e-3  # of a sample's largest result
 
 
 class Feed(NamedTuple):
@@ -29,12 +36,32 @@ class Feed(NamedTuple):
     batched: bool  # a plain vector has no axis for the samples
 
 
+class Carry(NamedTuple):
+    """A tensor of a streaming model's state: its `output` is its `input` in the next frame.
+
+    The whole tensor is a block of `shape` for each sample, one after another along `axis`.
+    """
+
+    output: str
+    input: str
+    shape: tuple[int, ...]
+    axis: int
+
+    def tensor(self, rows: Array) -> Array:
+        blocks = np.moveaxis(rows.reshape(-1, *self.shape), 0, self.axis)
+        return blocks.reshape(*self.shape[: self.axis], -1, *self.shape[self.axis + 1 :])
+
+    def rows(self, tensor: Array) -> Array:
+        blocks = tensor.reshape(*self.shape[: self.axis], -1, *self.shape[self.axis :])
+        return np.moveaxis(blocks, self.axis, 0).reshape(-1, math.prod(self.shape))
+
+
 @dataclass(frozen=True)
 class Source:
-    """An ONNX model in one piece, cut down to what its `outputs` need.
+    """An ONNX model in one piece, cut down to what its `outputs` and its `state` need.
 
     All its floats are float32. `batch` is the number of samples that the model takes at a time,
-    or 0 where it declares none.
+    or 0 where it declares none. `inputs` and `outputs` leave out the tensors of the state.
     """
 
     model: bytes
@@ -42,6 +69,7 @@ class Source:
     outputs: tuple[str, ...]
     scored: tuple[str, ...]  # for each output, the tensor of its scores
     batch: int
+    state: tuple[Carry, ...] = ()
 
     def __repr__(self) -> str:
         return f"Source({len(self.model):,} bytes, outputs={self.outputs})"
@@ -51,55 +79,157 @@ class Source:
         return Source, tuple(getattr(self, field.name) for field in fields(self))
 
     def cast(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The samples in the number types that the model takes."""
+        """The samples in the number types that the model takes, with any `FIRST_FRAME` flags."""
         cast = {}
         for name, shape, dtype, _ in self.inputs:
-            x = np.reshape(inputs[name], (-1, *shape))
+            x = np.asarray(inputs[name]).reshape(-1, *shape)
             if np.dtype(dtype).kind in "iu":
                 x = np.rint(x.astype(float)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
             elif dtype == "bool":
                 x = np.rint(x.astype(float))
             cast[name] = np.ascontiguousarray(x, dtype)
+        if self.state and FIRST_FRAME in inputs:
+            cast[FIRST_FRAME] = inputs[FIRST_FRAME]
         return cast
 
-    def scores(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """onnxruntime's scores `(samples, n)` of each output, for inputs `(samples, *shape)`."""
+    def scores(
+        self, inputs: Mapping[str, Array], carried: dict[str, Array] | None = None
+    ) -> dict[str, Array]:
+        """onnxruntime's scores `(samples, n)` of each output, for inputs `(samples, *shape)`.
+
+        With `state`, the rows are frames, sequence after sequence, and `inputs[FIRST_FRAME]` is
+        not zero where one starts. The state after the last row is left in `carried`, from which
+        the next call's first row goes on, unless it starts a sequence.
+        """
         inputs = self.cast(inputs)
-        samples = len(inputs[self.inputs[0].name])
-        if self.batch or not self.takes_batches:
-            step = self.batch or 1
-            filled = np.minimum(np.arange(samples + -samples % step), samples - 1)
-            inputs = {name: x[filled] for name, x in inputs.items()}
+        if self.state:
+            scores = self._run_sequences(inputs, {} if carried is None else carried)
         else:
-            elements = sum(math.prod(feed.shape) for feed in self.inputs)
-            step = min(max(1, _RUN_ELEMENTS // elements), _RUN_SAMPLES)
-        runs = [self._run(inputs, slice(start, start + step)) for start in range(0, samples, step)]
-        scores = {}
-        for name, parts in zip(self.outputs, zip(*runs, strict=True), strict=True):
-            scores[name] = np.concatenate(parts)[:samples].astype(np.float32, copy=False)
-        return scores
+            scores = self._run(inputs)
+        return dict(zip(self.outputs, scores, strict=True))
+
+    def tensors(self, rows: Mapping[str, Array]) -> dict[str, Array]:
+        """What onnxruntime takes for one batch of cast samples, and rows of their state."""
+        feeds = {f.name: rows[f.name] if f.batched else rows[f.name][0, ...] for f in self.inputs}
+        for carry in self.state:
+            feeds[carry.input] = carry.tensor(rows[carry.input])
+        return feeds
 
     @cached_property
     def takes_batches(self) -> bool:
         """Whether two samples run at once: some models declare any batch size, yet assume 1."""
-        zeros = {feed.name: np.zeros((2, *feed.shape), feed.dtype) for feed in self.inputs}
+        zeros = {name: np.zeros_like(x[:2]) for name, x in self._probes().items()}
         try:
-            self._session.run(self.scored, zeros)
+            self._session.run(self._results, self.tensors(zeros))
         except ModelError:
             return False
         return True
+
+    @cached_property
+    def any_batch(self) -> Source | None:
+        """The same model for any number of samples, if it is seen to give each its own results."""
+        from onespike.compiler.frontend.batching import free_batch  # onnx is slow to import
+
+        free = self
+        if self.fixed_batch:
+            axes = {feed.name: 0 for feed in self.inputs if feed.batched}
+            axes.update((carry.input, carry.axis) for carry in self.state)
+            free = replace(self, model=free_batch(self.model, self.fixed_batch, axes), batch=0)
+        probes = self._probes()
+        try:
+            together = np.hstack(free._run_at_once(probes))
+            rows = (_rows(probes, slice(i, i + 1)) for i in range(len(together)))
+            apart = np.vstack([np.hstack(self._run(row)) for row in rows])
+        except ModelError:
+            return None
+        return free if _same_and_varied(together, apart) else None
+
+    @cached_property
+    def fixed_batch(self) -> int:
+        """The number of samples that the model really takes at a time, or 0 for any number."""
+        return self.batch or int(not self.takes_batches)
+
+    @cached_property
+    def _results(self) -> tuple[str, ...]:
+        return (*self.scored, *(carry.output for carry in self.state))
 
     @cached_property
     def _session(self) -> Session:
         from onespike.compiler.frontend.cutting import cut, parsed  # onnx is slow to import
         from onespike.compiler.frontend.sessions import Session
 
-        return Session(cut(parsed(self.model), self.scored))
+        return Session(cut(parsed(self.model), self._results))
 
-    def _run(self, inputs: Mapping[str, Array], part: slice) -> list[Array]:
-        feeds = {
-            name: inputs[name][part] if batched else inputs[name][part.start, ...]
-            for name, _, _, batched in self.inputs
+    def _probes(self) -> dict[str, Array]:
+        rng, scales = np.random.default_rng(0), np.array(_PROBE_SCALES, np.float32)[:, None]
+        sizes = {feed.name: math.prod(feed.shape) for feed in self.inputs}
+        sizes.update((carry.input, math.prod(carry.shape)) for carry in self.state)
+        rows = {
+            name: scales * rng.random((len(scales), n), np.float32) for name, n in sizes.items()
         }
-        samples = len(inputs[self.inputs[0].name][part])
-        return [y.reshape(samples, -1) for y in self._session.run(self.scored, feeds)]
+        return rows | self.cast(rows)
+
+    def _run_sequences(self, inputs: dict[str, Array], carried: dict[str, Array]) -> list[Array]:
+        """All sequences go forward together, a frame at a time."""
+        first, scored = inputs.pop(FIRST_FRAME).ravel(), len(self.scored)
+        count = 1 + np.count_nonzero(first[1:])
+        state = {c.input: np.zeros((count, math.prod(c.shape)), np.float32) for c in self.state}
+        if not first[0]:
+            for name, row in carried.items():
+                state[name][0] = row
+        scores: list[Array] = []
+        for rows, goes_on in frame_by_frame(first):
+            results = self._run(_rows(inputs, rows) | state, len(first))
+            scores = scores or [
+                np.empty((len(first), y.shape[1]), y.dtype) for y in results[:scored]
+            ]
+            for whole, y in zip(scores, results, strict=False):
+                whole[rows] = y
+            after = dict(zip(state, results[scored:], strict=True))
+            if rows[-1] == len(first) - 1:
+                carried.update(_rows(after, -1))
+            state = _rows(after, goes_on)
+        return scores
+
+    def _run(self, rows: Mapping[str, Array], in_all: int = 0) -> list[Array]:
+        """The scores and the next state as rows. The call is one of several for `in_all` rows."""
+        samples = len(rows[self.inputs[0].name])
+        if samples == (self.batch or 1):
+            return self._run_at_once(rows)
+        if step := self.fixed_batch:
+            if max(samples, in_all) >= _WORTH_FREEING and self.any_batch:
+                return self.any_batch._run(rows)
+            rows = _rows(rows, np.minimum(np.arange(samples + -samples % step), samples - 1))
+        else:
+            elements = sum(x.size for x in rows.values()) // samples
+            step = min(max(1, _RUN_ELEMENTS // elements), _RUN_SAMPLES)
+        runs = [self._run_at_once(_rows(rows, slice(i, i + step))) for i in range(0, samples, step)]
+        return [np.concatenate(parts)[:samples] for parts in zip(*runs, strict=True)]
+
+    def _run_at_once(self, rows: Mapping[str, Array]) -> list[Array]:
+        samples, scored = len(rows[self.inputs[0].name]), len(self.scored)
+        feeds = self.tensors(rows)
+        results = self._session.run(self._results, feeds)
+        for i, carry in enumerate(self.state, scored):
+            if results[i].size != (size := feeds[carry.input].size):
+                raise ModelError(
+                    f'the state "{carry.output}" has {results[i].size:,} elements, but its input '
+                    f'"{carry.input}" has {size:,}; pair each output with an input of its shape'
+                )
+            results[i] = carry.rows(results[i])
+        if any(y.size % samples for y in results):
+            raise ModelError("its results are not a row for each sample; export it again")
+        return [y.reshape(samples, -1).astype(np.float32, copy=False) for y in results]
+
+
+def _rows(arrays: Mapping[str, Array], which: int | slice | Array) -> dict[str, Array]:
+    return {name: x[which] for name, x in arrays.items()}
+
+
+def _same_and_varied(got: Array, want: Array) -> bool:
+    """Whether the rows agree, and differ enough from each other for a mix-up to have shown."""
+    if got.shape != want.shape or not np.array_equal(np.isfinite(got), np.isfinite(want)):
+        return False
+    got, want = (np.where(np.isfinite(each), each, 0.0).astype(float) for each in (got, want))
+    allowed = _PROBE_TOLERANCE * abs(want).max(1, keepdims=True, initial=0)
+    return bool((abs(got - want) <= allowed).all() and (abs(want[::-1] - want) > 4 * allowed).any())

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice, product
 
 from onespike.compiler.errors import ModelError
+from onespike.compiler.frontend.framing import CannotStream, FrameTracer, LengthFinder, Recurs
+from onespike.compiler.frontend.limits import Exceeded
+from onespike.compiler.frontend.loops import LoopTracer
 from onespike.compiler.frontend.refusals import Refused, listed
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.frontend.tracing import trace
@@ -13,6 +18,7 @@ from onespike.compiler.passes.activate_before_max import activate_before_max
 from onespike.compiler.passes.dead_layers import drop_dead_layers
 
 TIDYING = (drop_dead_layers, activate_before_max)
+_MOST_TRIES = 16  # of ways in which frames may lie in the inputs
 
 
 @dataclass(frozen=True)
@@ -30,13 +36,49 @@ class Inspection:
 
 
 def _traced(source: Source) -> LayerGraph | list[Refused]:
+    """A model over whole sequences is one frame of a loop if it can be, and is else unrolled."""
+    try:
+        return _whole(source, LoopTracer if source.state else LengthFinder)
+    except Recurs as recurrence:
+        frame = _one_frame(source, recurrence.length)
+    if isinstance(frame, LayerGraph):
+        return frame
+    try:
+        return _whole(source, LoopTracer)
+    except Exceeded as error:
+        raise Exceeded(f"it cannot stream ({frame}), and {error}") from None
+
+
+def _whole(source: Source, tracer: type[LoopTracer]) -> LayerGraph | list[Refused]:
     # A free batch is traced with two samples, the fewest that show any mixing of them.
-    graph = trace(source, source.batch or 2)
+    graph = trace(source, source.batch or 2, partial(tracer, parts={}))
     if isinstance(graph, list) and not source.batch:
-        single = trace(source, 1)
+        single = trace(source, 1, partial(tracer, parts={}))
         if isinstance(single, LayerGraph) and not source.takes_batches:
             graph = single
     return graph
+
+
+def _one_frame(source: Source, frames: int) -> LayerGraph | CannotStream:
+    """Tries each axis of the inputs that could hold the frames. The furthest failure is given."""
+    # One sequence is traced, so onnxruntime must show that a batch of them is kept apart.
+    single = source if source.fixed_batch == 1 else source.any_batch
+    if single is None:
+        return CannotStream("it was not seen to take one sequence as it does several")
+    failures = [CannotStream(f"not every input has an axis of its {frames:,} frames")]
+    choices = (
+        sorted((a for a, n in enumerate(feed.shape) if n % frames == 0), key=feed.shape.__getitem__)
+        for feed in source.inputs
+    )
+    for axes in islice(product(*choices), _MOST_TRIES):
+        try:
+            graph = trace(single, frames, partial(FrameTracer, axes=axes))
+        except CannotStream as failure:
+            failures.append(failure)
+        else:
+            assert isinstance(graph, LayerGraph)
+            return graph
+    return max(failures, key=lambda failure: failure.reached)
 
 
 def trace_layers(source: Source) -> LayerGraph:

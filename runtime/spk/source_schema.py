@@ -14,6 +14,14 @@ class Feed(Record, tag="feed"):
     batched: bool
 
 
+class Carry(Record, tag="carry"):
+    stands_for = source.Carry
+    output: str
+    input: str
+    shape: tuple[Int, ...]
+    axis: Int
+
+
 class Source(Record, tag="source"):
     stands_for = source.Source
     model: Bytes
@@ -21,3 +29,4 @@ class Source(Record, tag="source"):
     outputs: tuple[str, ...]
     scored: tuple[str, ...]
     batch: Int
+    state: tuple[Carry, ...] = ()
