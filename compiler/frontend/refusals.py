@@ -21,10 +21,6 @@ _KINDS = {
         "leave it out of the export",
     ),
     _CONTROL: ("control flow has no single-spike form", ""),
-    "GroupNormalization InstanceNormalization LayerNormalization LRN RMSNormalization": (
-        "it divides by a statistic of each sample, which is not a weighted sum",
-        "",
-    ),
     "ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul "
     "QuantizeLinear": ("it belongs to a quantized model", _FLOAT_MODEL),
 }

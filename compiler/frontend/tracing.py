@@ -16,13 +16,14 @@ from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.cutting import parsed
 from onespike.compiler.frontend.endings import Endings
 from onespike.compiler.frontend.ends import close_output, open_input
-from onespike.compiler.frontend.expressions import Mixing, Refusal
+from onespike.compiler.frontend.expressions import Mixing, OnHost, Refusal
 from onespike.compiler.frontend.idioms import rewrite_idioms
 from onespike.compiler.frontend.network import Layout, Network, Relayout
 from onespike.compiler.frontend.nodes import Node, Value
 from onespike.compiler.frontend.operators import OPERATORS
 from onespike.compiler.frontend.operators.decisions import on_host
 from onespike.compiler.frontend.operators.heads import after_head
+from onespike.compiler.frontend.operators.inner_heads import off_host
 from onespike.compiler.frontend.protos import reads
 from onespike.compiler.frontend.refusals import Refused, check_operator
 from onespike.compiler.frontend.source import Source
@@ -148,7 +149,10 @@ class Tracer:
         result: Value | Sequence[Value] | None = after_head(node)
         if result is None and name in self.final:
             result = on_host(node, name in self.decisions)
-        result = OPERATORS[node.operator](node) if result is None else result
+        try:
+            result = OPERATORS[node.operator](node) if result is None else result
+        except OnHost:
+            result = OPERATORS[node.operator](off_host(node))
         results = [result] if isinstance(result, Tensor | np.ndarray) else list(result)
         self.traced += sum(y.cells.size for y in results if isinstance(y, Tensor))
         limits.TRACED.check(self.traced)

@@ -12,6 +12,7 @@ from scipy.special import erf
 
 from onespike.compiler.frontend.arithmetic import add, apply, related, scale, subtract, times
 from onespike.compiler.frontend.expressions import Refusal
+from onespike.compiler.frontend.multiplying import select
 from onespike.compiler.frontend.nodes import Node, Operator, Value, finite
 from onespike.compiler.frontend.tensors import Tensor
 from onespike.compiler.ir.maps import Array
@@ -114,9 +115,7 @@ def _clip(node: Node) -> Value:
 def _where(node: Node) -> Value:
     condition, a, b = node.operands
     if isinstance(condition, Tensor):
-        if isinstance(a, Tensor) or isinstance(b, Tensor):
-            return apply(node.network, "Where", np.where, condition, a, b)
-        return scale(node.network, condition, finite(a) - finite(b), b)
+        return select(node.network, condition, a, b)
     chosen = [
         scale(node.network, x, mask) if isinstance(x, Tensor) else np.where(mask, x, 0.0)
         for x, mask in ((a, condition), (b, ~condition))

@@ -55,11 +55,6 @@ def test_dropout_in_training_mode(net):
     assert "evaluation mode" in refusal(net.build((3,), net.op("Dropout", "x", 0.5, True)))
 
 
-def test_a_softmax_inside_the_network(net):
-    y = net.dense(net.op("Softmax", "x"), 3, 2)
-    assert "(Gemm): it follows Softmax" in refusal(net.build((3,), y))
-
-
 def test_the_places_of_maxima(net):
     pooled, places = net.split("MaxPool", 2, "x", kernel_shape=[2])
     assert import_model(read_source(net.build((1, 4), pooled)))
