@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -50,12 +52,29 @@ def checked_pairs(graph: GraphProto, state: object) -> dict[str, str]:
 
 def _pairs_to_try(graph: GraphProto) -> str:
     if pairs := suggested_pairs(graph):
-        return "try " + " ".join(f"--state {output}={fed}" for output, fed in pairs.items())
+        return f"try {as_options(pairs)}"
     inputs, outputs = (
         ", ".join(f'"{value.name}"' for value in values)
         for values in (_inputs(graph), graph.output)
     )
     return f"its inputs are {inputs}, and its outputs {outputs}"
+
+
+def as_options(pairs: Mapping[str, str]) -> str:
+    """The pairs as they are given on the command line."""
+    return " ".join(f"--state {shlex.quote(f'{output}={fed}')}" for output, fed in pairs.items())
+
+
+@contextmanager
+def suggesting_state(graph: GraphProto, given: Mapping[str, str]) -> Iterator[None]:
+    """Adds to a `ModelError` any pairs that the model seems to have beyond those given."""
+    try:
+        yield
+    except ModelError as error:
+        pairs = suggested_pairs(graph)
+        if pairs.keys() <= given.keys():
+            raise
+        raise ModelError(f"{error}; or, if it streams, give {as_options(pairs)}") from None
 
 
 def suggested_pairs(graph: GraphProto) -> dict[str, str]:
