@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import graphlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -19,6 +19,15 @@ from onespike.compiler.frontend.endings import Endings, score_comparisons
 from onespike.compiler.frontend.protos import within
 from onespike.compiler.frontend.signature import feeds_of, outputs_of
 from onespike.compiler.frontend.source import Source
+from onespike.compiler.frontend.state_pairs import (
+    checked_pairs,
+    live_pairs,
+    one_sequence,
+    suggesting_state,
+    visible_outputs,
+    with_state,
+)
+from onespike.compiler.frontend.time_axes import put_time_first
 from onespike.compiler.frontend.weights import load_external_data, use_float32
 
 
@@ -26,13 +35,15 @@ def read_source(
     model: str | os.PathLike[str] | ModelProto,
     output: str | Sequence[str] | None = None,
     samples: object = None,
+    state: Mapping[str, str] | None = None,
 ) -> Source:
     """The model at a path or in memory, with all its outputs or with the tensors in `output`.
 
     Where an input's shape is left free, `samples` fix it: an array, or arrays by input name.
+    For a streaming model, `state` gives the input that each output feeds in the next frame.
     """
     if isinstance(model, ModelProto):
-        return _source(model, None, output, samples)
+        return _source(model, None, output, samples, state)
     if not isinstance(model, str | os.PathLike):
         raise ModelError(
             f"a model is the path of an ONNX file or an onnx.ModelProto, not a "
@@ -43,7 +54,8 @@ def read_source(
         if path.exists() and not path.is_file():
             raise ModelError("it is not a file; give the path of an ONNX model")
         limits.BYTES.check(path.stat().st_size)
-        return _source(onnx.load_model_from_string(path.read_bytes()), path.parent, output, samples)
+        whole = onnx.load_model_from_string(path.read_bytes())
+        return _source(whole, path.parent, output, samples, state)
     except OSError as error:
         raise ModelError(f"{path}: {error.strerror}; give the path of an ONNX model") from None
     except DecodeError:
@@ -55,7 +67,11 @@ def read_source(
 
 
 def _source(
-    whole: ModelProto, folder: Path | None, output: str | Sequence[str] | None, samples: object
+    whole: ModelProto,
+    folder: Path | None,
+    output: str | Sequence[str] | None,
+    samples: object,
+    state: object,
 ) -> Source:
     if not (whole.graph.output and whole.opset_import):
         raise ModelError("it is empty, cut short or not an ONNX model; export or copy it again")
@@ -66,17 +82,24 @@ def _source(
             whole = onnx.inliner.inline_local_functions(whole)
         except (RuntimeError, onnx.checker.ValidationError) as error:
             raise ModelError(f"its functions are not valid ({error}); export it again") from None
-    outputs = outputs_of(whole.graph, output)
-    model = cut(whole, outputs)
+    outputs, pairs = outputs_of(whole.graph, output), checked_pairs(whole.graph, state)
+    outputs = outputs if output else visible_outputs(outputs, pairs)
+    pairs = live_pairs(whole.graph, outputs, pairs)
+    model = cut(whole, [*outputs, *pairs])
     score_comparisons(model.graph)
     scored = tuple(map(Endings(model.graph).scores, outputs))
     model.graph.output.extend(
-        onnx.ValueInfoProto(name=name) for name in dict.fromkeys(scored) if name not in outputs
+        onnx.ValueInfoProto(name=name)
+        for name in dict.fromkeys(scored)
+        if name not in (*outputs, *pairs)
     )
     load_external_data(model, folder)
     use_float32(model)
-    feeds, batch = feeds_of(model.graph.input, samples)
-    return Source(model.SerializeToString(), feeds, outputs, scored, batch)
+    put_time_first(model)
+    given = [value for value in model.graph.input if value.name not in pairs.values()]
+    with suggesting_state(whole.graph, pairs):
+        feeds, batch = feeds_of(given, one_sequence(samples) if pairs else samples)
+    return with_state(Source(model.SerializeToString(), feeds, outputs, scored, batch), pairs)
 
 
 def _check_names(model: ModelProto) -> None:

@@ -15,12 +15,11 @@ _RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform Ran
 _CONTROL = "If Loop Scan SequenceMap"
 _FLOAT_MODEL = "export the model as it was before quantization, since onespike does its own"
 _KINDS = {
-    "GRU LSTM RNN": ("recurrent operators have no single-spike form", ""),
     _RANDOM: (
         "a random operator has no fixed answer to compile",
         "leave it out of the export",
     ),
-    _CONTROL: ("control flow has no single-spike form", ""),
+    _CONTROL: ("only a Loop or Scan over the input, or an If on a constant, can be compiled", ""),
     "ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul "
     "QuantizeLinear": ("it belongs to a quantized model", _FLOAT_MODEL),
 }

@@ -27,14 +27,14 @@ def net():
 def test_all_refusals_are_listed_at_once_and_the_way_on_works(net):
     hidden = net.op("Relu", net.op("MatMul", "x", net.normal(3, 4)))
     steps = net.op("Transpose", hidden, perm=[1, 0, 2])
-    memory = net.op("LSTM", steps, net.normal(1, 8, 4), net.normal(1, 8, 2), hidden_size=2)
-    product = net.op("Pow", memory, net.op("MatMul", memory, net.normal(2, 2)))
+    memory = net.op("Trilu", steps)
+    product = net.op("Pow", memory, net.op("MatMul", memory, net.normal(4, 4)))
     zeros = net.op("ConstantOfShape", net.op("Shape", net.op("Own", product, domain="own")))
     model = net.build((5, 3), net.op("Add", net.op("RandomNormalLike", product), zeros))
     refused = inspect_model(read_source(model)).refused
-    assert [each.operator for each in refused] == ["LSTM", "Pow", "Own", "RandomNormalLike"]
+    assert [each.operator for each in refused] == ["Trilu", "Pow", "Own", "RandomNormalLike"]
     assert str(refused[0]) == (
-        'node "lstm3" (LSTM): recurrent operators have no single-spike form; '
+        'node "trilu3" (Trilu): this operator is not supported; '
         f"keep the layers before it with --output {hidden}"
     )
     assert all(str(each) in refusal(model) for each in refused)
