@@ -36,12 +36,14 @@ class Compiled:
         hardware = type(self.circuit.graph.hardware)
         known = self.target in TARGETS and hardware is type(TARGETS[self.target].hardware)
         _require(known, f"the target {self.target!r:.40}")
+        has_frames = self.source.state or self.circuit.inputs[0].frames > 1
+        _require(has_frames or not self.circuit.graph.lanes, "a loop")
         self._check_inputs()
         self._check_outputs()
 
     @cached_property
     def stats(self) -> Stats:
-        return Stats.of(self.circuit.graph, TARGETS[self.target])
+        return Stats.of(self.circuit.graph, TARGETS[self.target], self.circuit.inputs[0].frames)
 
     def _check_inputs(self) -> None:
         ports, feeds = self.circuit.inputs, self.source.inputs

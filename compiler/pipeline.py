@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,15 +9,20 @@ from onespike.compiler.analysis.augmentation import add_boundary_samples
 from onespike.compiler.analysis.calibration import calibrate
 from onespike.compiler.analysis.evaluator import Simulate, run_source
 from onespike.compiler.analysis.samples import name_features
+from onespike.compiler.analysis.sequences import read_sequences
 from onespike.compiler.compiled import Compiled
 from onespike.compiler.frontend.checking import check_import
 from onespike.compiler.frontend.reading import read_source
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.ir.circuit import Circuit
 from onespike.compiler.ir.layers import LayerGraph
+from onespike.compiler.ir.ports import layer_values
 from onespike.compiler.passes.clock import add_clock
+from onespike.compiler.passes.hold_states import hold_states
 from onespike.compiler.passes.importing import TIDYING, trace_layers
+from onespike.compiler.passes.products import expand_products
 from onespike.compiler.passes.relays import insert_relays
+from onespike.compiler.passes.settle_ties import settle_ties
 from onespike.compiler.passes.temporal_coding import Lowering, code_in_time
 from onespike.compiler.stages import Stages
 from onespike.compiler.targets.options import Options
@@ -28,14 +32,13 @@ from onespike.compiler.targets.target import Problem, Target
 def compile_model(
     model: Any,
     data: Any,
-    outputs: str | Sequence[str] | None,
     target: Target,
     options: Options,
     simulate: Simulate,
     stage: Stages,
 ) -> Compiled:
     """The program for a model and its calibration `data`. `simulate` measures candidates."""
-    source = stage(read_source, model, outputs, data)
+    source = stage(read_source, model, options.output, data, options.state)
     problem = pose_problem(source, data, target, options, simulate, stage)
     best = stage(target.search, problem)
     stage(target.prove, best.circuit.graph)
@@ -49,9 +52,12 @@ def pose_problem(
     graph = stage(trace_layers, source)
     for tidy in TIDYING:
         graph = stage(tidy, graph)
-    graph, data = name_features(graph, data)
+    graph = stage(hold_states, graph) if graph.states else graph
+    graph, data = read_sequences(graph, data) if source.state else name_features(graph, data)
     calibration = stage(calibrate, source, graph, data, options.input_range)
     stage(check_import, source, graph, calibration.judged)
+    graph = stage(settle_ties, source, graph, calibration)
+    graph = stage(expand_products, graph, layer_values(graph.inputs, calibration.fitted))
     calibration = stage(add_boundary_samples, source, calibration)
     mark, floor = options.tolerance or target.tolerance, options.absolute_tolerance or 0
     evaluator = stage(run_source, source, graph, calibration, mark, floor, simulate)
@@ -60,6 +66,6 @@ def pose_problem(
 
 def assemble(stage: Stages, graph: LayerGraph, lowering: Lowering[Any]) -> Circuit:
     """The stages that build one candidate."""
-    circuit, pulses = stage(code_in_time, graph, lowering)
-    circuit = stage(insert_relays, circuit, lowering.wait)
+    circuit, listens, pulses = stage(code_in_time, graph, lowering)
+    circuit = stage(insert_relays, circuit, listens, lowering.wait)
     return stage(add_clock, circuit, lowering.clock(), pulses)

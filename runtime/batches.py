@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from typing import TypeVar
 
 from onespike.compiler.analysis.samples import Samples, count, take
+from onespike.compiler.analysis.sequences import runs
 from onespike.compiler.progress import Progress
 from onespike.runtime.spread import spread
 
@@ -26,11 +27,10 @@ def in_batches(
     total, size = count(samples), max(1, _SPIKES // neurons)
     if executor is not None:
         size = min(size, _SHARE)
-    starts = range(0, total, size)
-    jobs = ((start, take(samples, slice(start, start + size))) for start in starts)
+    jobs = ((rows.start, take(samples, rows)) for rows in runs(samples, size))
     # One run's processes already keep this machine's cores busy, so there are no threads here.
     results = map(work, jobs) if executor is None else spread(work, jobs, executor)
     with Progress("Running batches", total) as advance:
-        for start, result in zip(starts, results, strict=True):
-            advance(min(size, total - start))
+        for rows, result in zip(runs(samples, size), results, strict=True):
+            advance(rows.stop - rows.start)
             yield result

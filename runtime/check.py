@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onespike.compiler.analysis.accuracy import Accuracy, Scores, Tally
-from onespike.compiler.analysis.samples import Samples
+from onespike.compiler.analysis.samples import Samples, count
 from onespike.compiler.compiled import Compiled
 from onespike.compiler.errors import SaturationError
 from onespike.compiler.ir.maps import Array, per_unit
@@ -47,9 +47,12 @@ def compare_rows(accuracy: Accuracy, got: Scores, want: Scores, first: int = 0) 
 
 
 def refuse_faults(
-    program: Compiled, samples: Samples, parts: Sequence[Checked], results: Any
+    program: Compiled, samples: Samples, parts: Sequence[Checked], results: Any, first: int = 0
 ) -> None:
-    """Raises `SaturationError`, with the call's `results`, if any of its rows is at fault."""
+    """Raises `SaturationError`, with the call's `results`, if any of its rows is at fault.
+
+    The `samples` are numbered from `first`. In a stream, the tallies hold earlier rows too.
+    """
     accuracy = program.accuracy
     tally = sum((part.tally for part in parts[1:]), parts[0].tally)
     far = sum(len(part.rows) for part in parts)
@@ -67,21 +70,21 @@ def refuse_faults(
             f"{max(part.worst for part in parts):.3g}: row{'s' * (far > 1)} {listed}"
         )
     if drifts:
-        rows = np.arange(total)
+        rows = first + np.arange(count(samples))
         reasons.append(
             f"the error of {'the other' if far else 'these'} {tally.samples:,} rows is "
             f"{tally.error:.3g}, clearly past the pass mark of {accuracy.mark:.3g}, "
             "so all are at fault"
         )
-    cause = _out_of_range(program, samples, int(rows[0]))
+    cause = _out_of_range(program, samples, int(rows[0]), first)
     raise SaturationError(f"{'; and '.join(reasons)}. {cause}{_WAYS_ON}", rows, results)
 
 
-def _out_of_range(program: Compiled, samples: Samples, row: int) -> str:
+def _out_of_range(program: Compiled, samples: Samples, row: int, first: int) -> str:
     """A sentence on the value of this row that lies furthest outside its range, if any does."""
     for port in program.circuit.inputs:
         code = program.circuit.codes[port.layer]
-        values = port.units(samples[port.name][row : row + 1]).ravel()
+        values = port.units(samples[port.name][row - first][None]).ravel()
         low, high = (per_unit(end, len(values)) for end in (code.low, code.high))
         beyond = np.maximum(low - values, values - high) / (high - low).clip(1e-30)
         if beyond[unit := beyond.argmax()] > _ROUNDING:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onespike.compiler.arguments import check_path, check_type
-from onespike.compiler.errors import InputError
+from onespike.compiler.arguments import check_path
 from onespike.compiler.pipeline import compile_model
 from onespike.compiler.stages import Stages
 from onespike.compiler.targets.ideal.model import Noise
@@ -32,6 +31,7 @@ def compile(
     absolute_tolerance: float | None = None,
     period: int | None = None,
     output: str | Sequence[str] | None = None,
+    state: Mapping[str, str] | None = None,
     noise: Noise | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
@@ -43,24 +43,26 @@ def compile(
     cheapest program whose error is within `tolerance` (0.05), where an RMS difference below
     `absolute_tolerance` always passes; or, with `period`, the best one of so many steps a sample.
     `output` names the tensor, or the tensors, to compute. The folder `dump` gets a text file
-    after each stage.
+    after each stage. `state` names, for each output that carries a state, the input that it
+    feeds in the next frame; samples are then sequences.
 
     The `target` "ideal" has continuous time, a `tolerance` of 1e-4, and neurons with `noise`.
     With `epsilon`, each input in range is proven within it, but for a chance of `delta` (0.01).
     """
-    options = Options(input_range, tolerance, absolute_tolerance, period, noise, epsilon, delta)
+    options = Options(
+        output=output,
+        state=state,
+        input_range=input_range,
+        tolerance=tolerance,
+        absolute_tolerance=absolute_tolerance,
+        period=period,
+        noise=noise,
+        epsilon=epsilon,
+        delta=delta,
+    )
     chosen = choose_target(target, options)
-    check_outputs(output)
     if dump is not None:
         check_path(dump)
     stages = Stages(None if dump is None else Path(dump))
     simulate = partial(output_values, chosen.name)
-    return Program.of(compile_model(model, calibration, output, chosen, options, simulate, stages))
-
-
-def check_outputs(output: object) -> None:
-    names = output if isinstance(output, list | tuple) else [output] * (output is not None)
-    if output is not None and not names:
-        raise InputError("output is an empty list; name a tensor, or leave it out for all outputs")
-    for name in names:
-        check_type(name, str, "the name of a tensor, or a list of names, as output")
+    return Program.of(compile_model(model, calibration, chosen, options, simulate, stages))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -13,14 +14,16 @@ import numpy as np
 
 from onespike.compiler.analysis.accuracy import Scores
 from onespike.compiler.analysis.samples import Samples, as_samples, count, take
+from onespike.compiler.analysis.sequences import as_sequences, by_sequence
 from onespike.compiler.arguments import check_type
 from onespike.compiler.compiled import Compiled
 from onespike.compiler.ir.maps import Array
-from onespike.compiler.ir.ports import layer_values
+from onespike.compiler.ir.ports import FIRST_FRAME, layer_values
 from onespike.runtime.check import Checked, compare_rows, refuse_faults
 from onespike.runtime.files import PathLike
-from onespike.runtime.simulation import Chunk, Simulation
+from onespike.runtime.simulation import Chunk, Simulation, streamed
 from onespike.runtime.spk.storage import read_program, write_program
+from onespike.runtime.stream import Stream, open_stream
 from onespike.runtime.summary import of_program
 
 R = TypeVar("R")
@@ -47,14 +50,18 @@ class Program(Compiled):
 
         Each row is compared with the source model's result. `SaturationError` names the rows that
         are too far from it, and carries all the results; `saturate` returns them unchecked.
+        With state, `x` and the results are sequences, and rows count on from one to the next.
         """
-        samples = as_samples(self.circuit.inputs, x)
+        samples = self.samples(x)
         read = partial(Program._outputs, checked=not saturate)
-        results: dict[str, Array] = {}
+        results: dict[str, Any] = {}
         checks, done = [], 0
         for outputs, checked in self.simulate(samples, read, backend, seed, executor, lava_python):
             done = _fill(results, outputs, done, count(samples))
             checks += [checked] if checked else []
+        if self.source.state:
+            first, stacked = samples[FIRST_FRAME], not _is_list(x)
+            results = {name: by_sequence(y, first, stacked) for name, y in results.items()}
         y = results if len(results) > 1 else next(iter(results.values()))
         if checks:
             refuse_faults(self, samples, checks, y)
@@ -69,12 +76,15 @@ class Program(Compiled):
         executor: Executor | None = None,
         lava_python: PathLike | None = None,
     ) -> dict[str, Array]:
-        """Each population's firing times, `(samples, neurons)`, on each sample's own clock."""
-        samples = as_samples(self.circuit.inputs, x)
+        """Each population's firing times, `(samples, neurons)`, on each sample's own clock.
+
+        A network with loops has a row for each frame, one sequence after another.
+        """
+        samples = self.samples(x)
         results: dict[str, Array] = {}
         done = 0
         for times in self.simulate(samples, Program._times, backend, seed, executor, lava_python):
-            done = _fill(results, times, done, count(samples))
+            done = _fill(results, times, done, count(samples) * self.circuit.inputs[0].frames)
         return results
 
     def encode(self, x: Any, *, saturate: bool = False) -> dict[str, Array]:
@@ -82,10 +92,32 @@ class Program(Compiled):
 
         Unless `saturate`, the samples are first run here, and checked as `run` checks them.
         """
-        samples = as_samples(self.circuit.inputs, x)
+        samples = self.samples(x)
         if not saturate:
             self.run(samples, seed=0)
-        return self.circuit.encode(layer_values(self.circuit.inputs, take(samples, slice(None))))
+        return self.streamed(samples)[0]
+
+    def streamed(self, samples: Samples) -> tuple[dict[str, Array], Array]:
+        """What `encode` gives, and for each period the row of `trace` that it stands for.
+
+        The two orders differ where loops have sequences interleaved.
+        """
+        return streamed(self.circuit, layer_values(self.circuit.inputs, take(samples, slice(None))))
+
+    def samples(self, x: Any) -> Samples:
+        """A user's samples or sequences, checked, by input."""
+        return (as_sequences if self.source.state else as_samples)(self.circuit.inputs, x)
+
+    def stream(
+        self,
+        backend: str = "cpu",
+        *,
+        seed: int | None = None,
+        saturate: bool = False,
+        lava_python: PathLike | None = None,
+    ) -> AbstractContextManager[Stream]:
+        """`with program.stream() as live: y = live.step(row)` keeps one runtime alive."""
+        return open_stream(self, self._simulation(backend, lava_python), saturate, seed)
 
     def save(self, path: PathLike) -> None:
         """Write the program, with its source model, to a `.spk` file."""
@@ -125,10 +157,9 @@ class Program(Compiled):
         lava_python: PathLike | None = None,
     ) -> Iterator[R]:
         """What `read` makes of each chunk of the samples, in order. An executor pickles `read`."""
-        simulation = self._on_cpu
-        if backend != simulation.backend:
-            simulation = Simulation(self.circuit, self.target, backend, lava_python)
-        return simulation.run(samples, partial(read, self), seed, executor)
+        return self._simulation(backend, lava_python).run(
+            samples, partial(read, self), seed, executor
+        )
 
     @property
     def simulator(self) -> Any:
@@ -148,6 +179,11 @@ class Program(Compiled):
     def _on_cpu(self) -> Simulation:
         return Simulation(self.circuit, self.target)
 
+    def _simulation(self, backend: str, python: PathLike | None) -> Simulation:
+        if backend == self._on_cpu.backend:
+            return self._on_cpu
+        return Simulation(self.circuit, self.target, backend, python)
+
     def _times(self, chunk: Chunk) -> dict[str, Array]:
         return {name: chunk.times[:, at] for name, at in self.circuit.graph.columns.items()}
 
@@ -158,7 +194,7 @@ class Program(Compiled):
         values = self.circuit.output_values(chunk.times)
         if not checked:
             return self.circuit.tensors(values), None
-        got, want = self.circuit.scores(values), self.source.scores(chunk.samples)
+        got, want = self.circuit.scores(values), self.source.scores(chunk.samples, chunk.carried)
         return self.circuit.tensors(values), compare_rows(self.accuracy, got, want, chunk.first)
 
 
@@ -169,6 +205,12 @@ def load(path: PathLike) -> Program:
 
 def check_is_program(value: object) -> None:
     check_type(value, Program, "a program, as onespike.compile and onespike.load give")
+
+
+def _is_list(sequences: Any) -> bool:
+    if isinstance(sequences, Mapping):
+        return any(map(_is_list, sequences.values()))
+    return not hasattr(sequences, "shape")
 
 
 def _fill(whole: dict[str, Array], part: Mapping[str, Array], start: int, total: int) -> int:

@@ -22,9 +22,13 @@ _EXECUTOR_TASKS = 64  # kept in flight on an executor, which does not tell how m
 _BYTES_PER_JOB = 1 << 19  # of pickled work; they take far less time to send than a chunk to run
 
 
+def chunk_size(spikes: int) -> int:
+    """The samples of so many spikes each that make a chunk. It depends on no machine."""
+    return max(1, _CHUNK_SPIKES // (max(spikes, 1) * _CHUNK_MULTIPLE)) * _CHUNK_MULTIPLE
+
+
 def chunks(samples: int, neurons: int) -> Iterator[slice]:
-    """Slices that cover the samples. They depend on no machine or executor."""
-    size = max(1, _CHUNK_SPIKES // (neurons * _CHUNK_MULTIPLE)) * _CHUNK_MULTIPLE
+    size = chunk_size(neurons)
     return (slice(start, min(start + size, samples)) for start in range(0, samples, size))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from onespike.compiler.compiled import Compiled
 from onespike.runtime.chip_facts import chip_facts
-from onespike.runtime.text import Summary, Table
+from onespike.runtime.text import Summary, Table, several
 
 
 def of_program(program: Compiled) -> Summary:
@@ -23,6 +23,12 @@ def of_program(program: Compiled) -> Summary:
         "Size": f"{stats.neurons:,} neurons, {stats.synapses:,} synapses",
         "Per sample": f"{stats.spikes:,} spikes, {stats.synops:,} synaptic operations",
     }
+    if lanes := circuit.graph.lanes:
+        facts["Frames"] = (
+            f"{f'{stats.frames} a sample' if stats.frames > 1 else 'each is a sample'}, "
+            f"{stats.frame_interval:g} {unit} apart, with room for {several(lanes, 'sequence')} at "
+            "once; latency and estimates are for one frame"
+        )
     if claim := program.guarantee:
         facts["Guarantee"] = f"within {claim.epsilon:g}, but for a chance of {claim.delta:g}"
     header: tuple[str, ...] = ("Population", "Neurons", "Per unit", "Window")

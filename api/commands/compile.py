@@ -39,6 +39,10 @@ def compile(
     ] = None,
     period: Annotated[int | None, Option(help="Steps a sample, a power of two.")] = None,
     output: options.Output = None,
+    state: Annotated[
+        list[str] | None,
+        Option(metavar="OUT=IN", help="This output is that input in the next frame; repeatable."),
+    ] = None,
     epsilon: Annotated[float | None, Option(help="Ideal: the error to prove.")] = None,
     delta: Annotated[float | None, Option(help="Ideal: the chance of missing it; 0.01.")] = None,
     noise: Annotated[
@@ -66,6 +70,7 @@ def compile(
             absolute_tolerance=absolute_tolerance,
             period=period,
             output=output or None,
+            state=dict(map(_state_pair, state)) if state else None,
             epsilon=epsilon,
             delta=delta,
             noise=onespike.Noise(*noise) if noise else None,
@@ -73,6 +78,13 @@ def compile(
         )
     program.save(out)
     describe(program, as_json)
+
+
+def _state_pair(text: str) -> tuple[str, str]:
+    out, equals, feeds = text.partition("=")
+    if not equals:
+        raise InputError(f"--state has {text!r:.60}; give an output and an input, as in h_out=h_in")
+    return out, feeds
 
 
 def _range_end(text: str) -> float | list[float]:

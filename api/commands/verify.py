@@ -40,7 +40,7 @@ def verify(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Check a program's accuracy, and its spikes against Lava's."""
-    from onespike.compiler.analysis.samples import as_samples, count
+    from onespike.compiler.analysis.samples import count
     from onespike.data.files import read_labels
 
     if backend is None:
@@ -48,7 +48,7 @@ def verify(
     check_target_file(report_file, spk, inputs, labels, recording)
     program = onespike.load(spk)
     x, truth = read(inputs, label_column, header, decimal_comma)
-    x = as_samples(program.circuit.inputs, x)
+    x = program.samples(x)
     with cluster(scheduler) as executor:
         report = onespike.verify(
             program,

@@ -21,8 +21,15 @@ _GAUSSIAN_PEAK = 12.0  # the largest of 2,000 squared normal errors is about thi
 _LOGIT_SPREAD = 10.0  # trained classifiers' logits spread by no more than this on real data
 
 # The row limit, as a multiple of the worst judged row's error, and at least and at most so many
-# times the pass mark. At the default tolerance, the most is one spread.
-_ROW_MARGIN, _LEAST_ROW_LIMIT, _MOST_ROW_LIMIT = 4.0, 10.0, 20.0
+# times the pass mark. At the default tolerance, the most is one spread. On published models, the
+# worst of 10,000 rows was up to 4 times the worst of 666. The least covers the rare rows that no
+# few hundred show: at 10, random ReLU regressors had over twice as many ordinary rows flagged.
+_ROW_MARGIN, _LEAST_ROW_LIMIT, _MOST_ROW_LIMIT = 4.0, 14.0, 20.0
+
+
+def judged_by_element(port: OutputPort, elements: int) -> bool:
+    """Whether each of an output's elements is a part of its own, where else they are pooled."""
+    return not port.pooled and elements <= _FEW
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +83,7 @@ class Metric:
             scores = [np.asarray(group[port.name], float) for group in groups]
             variances = np.stack([s.var(0) for s in scores])
             squares = (scores[0] ** 2).mean(0)
-            if port.pooled or len(squares) > _FEW:
+            if not judged_by_element(port, len(squares)):
                 variances, squares = variances.mean(1, keepdims=True), squares.mean(keepdims=True)
             least = np.where(variances > 0, variances, variances.max(0)).min(0)
             if least.any():  # a constant element has no spread, so it borrows the smallest
@@ -160,8 +167,19 @@ class Accuracy(Metric):
     @property
     def row_limit(self) -> float:
         """The error past which a single row counts as wrong, whatever the others' errors are."""
-        most = max(1.0, _MOST_ROW_LIMIT * self.mark)
-        return min(max(_ROW_MARGIN * self.worst_row, _LEAST_ROW_LIMIT * self.mark), most)
+        return min(max(_ROW_MARGIN * self.worst_row, _LEAST_ROW_LIMIT * self.mark), self._widest)
+
+    @property
+    def row_strain(self) -> float:
+        """Above 1, the worst row leaves too little room under the widest row limit.
+
+        Such a program would now and then refuse an ordinary row.
+        """
+        return _ROW_MARGIN * self.worst_row / self._widest
+
+    @property
+    def _widest(self) -> float:
+        return max(1.0, _MOST_ROW_LIMIT * self.mark)
 
     @property
     def upper_bound(self) -> float:

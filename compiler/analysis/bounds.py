@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.compiler.ir.layers import Input, Layer, LayerGraph, Max, Units, unknown_kind
+from onespike.compiler.ir.layers import Input, Layer, LayerGraph, Max, State, Units, unknown_kind
 from onespike.compiler.ir.maps import Array
 
 WIDEST = 1e15  # bounds stop here, so that they never overflow; one that has is no longer proven
@@ -76,6 +76,9 @@ def _hulls(graph: LayerGraph, pieces: Box, zonotopes: Zonotopes | None) -> dict[
             sums = Interval(*map(layer.pool, values[layer.sources[0]]))
         elif isinstance(layer, Input):
             sums = values[layer.name]
+        elif isinstance(layer, State):  # nothing is proven of a loop
+            far = np.full((len(next(iter(pieces.values())).low), layer.shape.size), WIDEST)
+            sums = Interval(-far, far)
         else:
             raise unknown_kind(layer, "bounding")
         if zonotopes:

@@ -8,47 +8,59 @@ from typing import Any
 
 import numpy as np
 
-from onespike.compiler.analysis.bounds import Interval
-from onespike.compiler.analysis.ranges import tail_length
+from onespike.compiler.analysis.bounds import Box, Interval
+from onespike.compiler.analysis.independence import Draw, draw
+from onespike.compiler.analysis.input_ranges import (
+    check_inside,
+    given_range,
+    is_settled,
+    seen_range,
+)
 from onespike.compiler.analysis.samples import Samples, count, take
 from onespike.compiler.errors import InputError
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.ir.layers import LayerGraph
-from onespike.compiler.ir.maps import Array, Shape, per_unit
-from onespike.compiler.ir.ports import InputPort
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.ports import FIRST_FRAME
 
-ENOUGH = 200  # calibration samples; with fewer, error cannot be measured apart from the fit
+ENOUGH = 32  # with fewer independent samples, ranges come from bounds and not from the data
 
-_MOST = 6000  # samples that are used; the others would change little
-_AMPLE = 400  # unseen samples; fewer may miss the hard ones, so the fitted ones are judged too
-_WORK = 3e10  # multiply-adds, and
-_VALUES = 2e7  # values of one layer, that a pass over the fitted samples may take
-_HEADROOM = 3  # tail lengths beyond the inputs that were seen
-_FEW_SIDES = 32
-_PIXELS = 64  # the fewest in a flat row that may be an image
-_SELDOM = 8  # values that are too few to show a feature's range
-_SOME = 3  # real samples whose spread tells something
-_TELLING = 16  # and whose error does
-_HEAVIEST = 3  # the most that a heavy tail multiplies the headroom by
+_MOST = 6000  # the samples that are used; more would change little
+_AMPLE = 400  # fewer unseen samples may miss the hard ones, so the fitted ones are judged too
+_FEWEST_HELD = 66  # the samples that are held out, if there are enough, however large the model
+_WORK = 3e10  # the multiply-adds that one pass over the fitted samples may take
+_VALUES = 2e7  # the values of one layer that a pass over the fitted samples may hold
+_FEW_SIDES = 32  # uniform points cover a box of up to this many sides; in others they look alike
+_POINTS = 400  # the points of each kind that are drawn from a box
+_SHOW_SPREAD = 3  # below this many samples, their outputs' spread tells nothing
+_SHOW_ERROR = 16  # below this many samples, an error or a range is too noisy to act on
+_SWEPT = 3  # rows in order, as of a grid, do cover a box of up to this many sides
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`box` and `fitted` are by input layer; `judged` is laid out as the model's inputs.
+    """`box` is by input layer; samples are laid out as the model's inputs.
 
-    A program must pass on all of `judged`, and on the rows `unseen` alone: calibration samples that
-    the fit has not seen.
-    The samples are `real` calibration data or, where there is too little, points of the box.
-    `groups` holds the rows of `judged` on which spreads are taken.
+    Ranges are chosen on `profiled`, and weights are refitted on `fitted`, its first rows. A program
+    must pass on all of `judged`, and on its rows `unseen` alone, which neither has seen. Spreads
+    are taken on each of the `groups` of its rows.
+
+    The samples are `real` calibration data, each `worth` so much of an independent one. Where there
+    is too little, they are points of the box, and nothing is profiled.
     """
 
     box: Mapping[str, Interval]
+    profiled: Samples | None
     fitted: Samples
     judged: Samples
     unseen: slice
     groups: tuple[slice, ...]
-    real: bool
     worth: float = 1.0
+    rows: Array | None = None  # the user's number for each of the first rows of `judged`
+
+    @property
+    def real(self) -> bool:
+        return self.profiled is not None
 
 
 def calibrate(
@@ -60,138 +72,111 @@ def calibrate(
             "hundred typical samples or more, or input_range=(low, high) (--input-range LO HI)"
         )
     rng = np.random.default_rng(0)
-    affordable = _affordable(graph)
-    rows = rng.permutation(count(data) if data else 0)[: min(_MOST, max(3 * affordable, ENOUGH))]
-    data = data and take(data, rows)
-
-    box = {}
+    drawn = draw(data, _MOST, rng) if data else Draw(np.zeros(0, int), 1.0, repeats=False)
+    samples = data and take(data, drawn.rows)
+    box, shortfall = {}, _shortfall(data, drawn)
     for port in graph.inputs:
-        shape, seen = graph[port.layer].shape, port.units(data[port.name]) if data else None
+        shape, seen = graph[port.layer].shape, samples and port.units(samples[port.name])
         if input_range is not None:
-            box[port.layer] = _given_range(port, shape, input_range)
-            if seen is not None:
-                _check_inside(port, box[port.layer], seen, rows)
-        elif seen is not None:
-            box[port.layer] = _seen_range(shape, seen)
-            if len(seen) == 1 and np.array_equal(*box[port.layer]):
-                raise InputError(
-                    f'one calibration sample shows no range for input "{port.name}"; give more, '
-                    f"best {ENOUGH} or more, or input_range=(low, high) (--input-range LO HI)"
-                )
+            box[port.layer] = given_range(port, shape, input_range)
+            if samples:
+                check_inside(port, box[port.layer], np.asarray(seen), drawn.rows)
+            continue
+        assert isinstance(seen, np.ndarray)
+        swept = len(seen) >= ENOUGH and np.count_nonzero(np.ptp(seen, axis=0)) <= _SWEPT
+        if drawn.independent < _SHOW_ERROR and not (swept or is_settled(shape, seen)):
+            raise InputError(
+                f'{shortfall}, too few to show the range of input "{port.name}"; give more, best '
+                "a few hundred, or input_range=(low, high) (--input-range LO HI)"
+            )
+        box[port.layer] = seen_range(shape, seen)
 
-    if data and len(rows) >= ENOUGH:
-        held = len(rows) // 3
-        fitted = take(data, slice(held, held + affordable))
-        judged = take(data, slice(held if held >= _AMPLE else None))
-        return Calibration(box, fitted, judged, slice(held), (slice(None),), real=True)
+    if samples and drawn.independent >= ENOUGH:
+        return _from_data(graph, box, samples, drawn)
+    if graph.states or source.state or graph.inputs[0].frames > 1:
+        raise InputError(
+            f"{shortfall}, and a network with loops needs {ENOUGH} or more, since nothing bounds "
+            "its state; give typical sequences as calibration= (--calibration)"
+        )
+    return _from_box(source, graph, box, samples, drawn, rng)
 
-    # Uniform points cover a box of few sides well. In one of many sides they all look alike.
-    each, narrow = min(400, affordable), sum(len(port.order) for port in graph.inputs) <= _FEW_SIDES
-    mix = (3 * each - each // 4 * 2, each // 4, each // 4) if narrow else (each, each, each)
+
+def _shortfall(data: Samples | None, drawn: Draw) -> str:
+    """What the user's samples are worth, in words."""
+    given = count(data) if data else 0
+    noun = "frame" if data and FIRST_FRAME in data else "sample"
+    words = f"the calibration has {given:,} {noun}{'s' * (given != 1)}"
+    if drawn.repeats:
+        words += f", of which only {len(drawn.rows):,} differ"
+    if drawn.worth < 1:
+        words += (
+            f", but each is so like the one before that they count as {drawn.independent:.0f} "
+            "independent ones (shuffle them, if their order is not that of time)"
+        )
+    return words
+
+
+def _from_data(graph: LayerGraph, box: Box, samples: Samples, drawn: Draw) -> Calibration:
+    total, affordable = count(samples), _affordable(graph)
+
+    def part(rows: slice) -> Samples:
+        return {name: x[rows] for name, x in samples.items()}
+
+    if FIRST_FRAME in samples:  # a frame needs those before it, so the last third is held out
+        total = min(total, max(3 * affordable // 2, int(3 * _FEWEST_HELD / drawn.worth)))
+        kept = total - total // 3
+        profiled, judged, unseen = part(slice(kept)), slice(total), slice(kept, total)
+    else:
+        held = min(total // 3, max(affordable, _FEWEST_HELD))
+        profiled, unseen = part(slice(held, None)), slice(held)
+        judged = slice(held if held >= _AMPLE else 3 * held + 2)
+    fitted = {name: x[:affordable] for name, x in profiled.items()}
+    groups = (slice(len(drawn.rows[judged])),)
+    return Calibration(
+        box, profiled, fitted, part(judged), unseen, groups, drawn.worth, drawn.rows[judged]
+    )
+
+
+def _from_box(
+    source: Source,
+    graph: LayerGraph,
+    box: Box,
+    samples: Samples | None,
+    drawn: Draw,
+    rng: np.random.Generator,
+) -> Calibration:
+    total = 3 * min(_POINTS, _affordable(graph))
+    narrow = sum(len(port.order) for port in graph.inputs) <= _FEW_SIDES
+    mix = (total - total // 12 * 2, total // 12, total // 12) if narrow else (total // 3,) * 3
 
     def points() -> Samples:
-        drawn = {}
+        found = {}
         for port in graph.inputs:
-            rows = np.empty((3 * each, len(port.order)), np.float32)
+            rows = np.empty((total, len(port.order)), np.float32)
             rows[:, port.order] = _points(box[port.layer], mix, rng)
-            drawn[port.name] = rows.reshape(-1, *port.shape)
-        return drawn
+            found[port.name] = rows.reshape(-1, *port.shape)
+        return found
 
-    judged = {name: np.concatenate([x, data[name]]) if data else x for name, x in points().items()}
-    groups = [slice(mix[0] if narrow else 3 * each)]
-    groups += [slice(3 * each, None)] * (len(rows) >= _SOME)
-    fitted = points()
-    unseen = slice(3 * each if len(rows) >= _TELLING else 0, None)
+    judged = {n: np.concatenate([x, samples[n]]) if samples else x for n, x in points().items()}
+    given = slice(total, total + len(drawn.rows))
+    groups = (slice(mix[0] if narrow else total), *[given] * (len(drawn.rows) >= _SHOW_SPREAD))
+    unseen = given if len(drawn.rows) >= _SHOW_ERROR else slice(None)
     # Points of the box are judged as the model reads them: whole, where it takes integers.
     judged = take(source.cast(judged), slice(None))
-    return Calibration(box, fitted, judged, unseen, tuple(groups), real=False)
+    return Calibration(box, None, points(), judged, unseen, groups)
 
 
 def _affordable(graph: LayerGraph) -> int:
-    widest = max(layer.shape.size for layer in graph.layers)
-    return max(32, int(min(_WORK / (graph.multiply_adds + 1), _VALUES / widest)))
+    """The samples that one pass over the network may take."""
+    widest = max(layer.breadth for layer in graph.layers)
+    rows = min(_WORK / (graph.multiply_adds + 1), _VALUES / widest)
+    return max(32, int(rows / graph.inputs[0].frames))
 
 
-def _points(box: Interval, mix: tuple[int, int, int], rng: np.random.Generator) -> Array:
+def _points(box: Interval, mix: tuple[int, ...], rng: np.random.Generator) -> Array:
     """So many uniform, sparse and corner points."""
-    uniform, sparse, corner = (rng.random((points, len(box.low))) for points in mix)
-    sparse *= rng.random(sparse.shape) < rng.uniform(0.05, 0.5, (len(sparse), 1))
-    fractions = np.concatenate([uniform, sparse, corner < rng.random((len(corner), 1))])
+    _, sparse, corners = mix
+    even, thinned, corner = (rng.random((n, len(box.low))) for n in mix)
+    thinned *= rng.random(thinned.shape) < rng.uniform(0.05, 0.5, (sparse, 1))
+    fractions = np.concatenate([even, thinned, corner < rng.random((corners, 1))])
     return np.asarray(box.low + (box.high - box.low) * fractions, np.float32)
-
-
-def _seen_range(shape: Shape, seen: Array) -> Interval:
-    """The range of each channel's samples, and as much more as is to be expected."""
-    ordered = np.sort(seen.reshape(-1, shape.channels).T).T.astype(float)
-    least, median, most = ordered[[0, len(ordered) // 2, -1]]
-    low, high = least - _headroom(-ordered), most + _headroom(ordered[::-1])
-
-    # Among flags, one that was never raised is likely a rare flag, not a constant.
-    flags = np.isin(ordered, (0, 1)).all(0)
-    if (flags & (least < most)).any():
-        low[flags], high[flags] = 0, 1
-
-    # In wide, sparse rows (words, say), a feature seldom seen may reach as far as its like.
-    moves = (ordered > least).sum(0)
-    seldom = (moves < _SELDOM) & (median == least)
-    if shape.channels >= _PIXELS and (like := seldom & (moves > 0)).sum() >= _SELDOM:
-        high[seldom] = np.maximum(high, least + np.quantile((high - least)[like], 0.75))[seldom]
-
-    # An image may come as a flat row. Its rim is nearly always dark, but need not stay so.
-    dark, bright = least.min(), most.max()
-    resting = median == dark
-    saturated = np.quantile(most, 0.9) > dark + 0.9 * (bright - dark)
-    if shape.channels >= _PIXELS and resting.mean() > 0.25 and saturated:
-        shares = resting | (len(ordered) < ENOUGH)
-        low = np.where(shares, dark, low.clip(dark))
-        high = np.where(shares, bright, high.clip(max=bright))
-    return Interval(per_unit(low, shape.size), per_unit(high, shape.size))
-
-
-def _headroom(descending: Array) -> Array:
-    """How far new values may pass each column's largest."""
-    tail, quarter = tail_length(descending), descending[: len(descending) // 4 + 1]
-    shoulder = (quarter - quarter[-1]).mean(0)  # in an exponential tail, the two are equal
-    if len(descending) < ENOUGH:  # so few extremes may lie close together by chance
-        tail = np.maximum(tail, shoulder)
-    return np.asarray(_HEADROOM * tail * (tail / shoulder.clip(1e-300)).clip(1, _HEAVIEST))
-
-
-def _given_range(port: InputPort, shape: Shape, given: Any) -> Interval:
-    where = f'input_range for input "{port.name}"'
-    try:
-        pair = given[port.name] if isinstance(given, Mapping) else given
-        low, high = (_spread_over(port, shape, np.asarray(end, float)) for end in pair)
-    except (KeyError, TypeError, ValueError):
-        raise InputError(
-            f"{where} must be a pair (low, high), each a number, one number for each of the "
-            f"{shape.channels} channels, or an array of {port.shape}; with several inputs, "
-            "a dict may hold a pair for each name"
-        ) from None
-    if not (np.maximum(abs(low), abs(high)) <= np.finfo(np.float32).max).all():
-        raise InputError(f"{where} is not finite; give the least and the greatest value expected")
-    if (low > high).any():
-        raise InputError(f"{where} has its low end above its high end; give (low, high)")
-    hull = Interval(low, high).per_channel(shape.channels)
-    return Interval(*(per_unit(end, shape.size) for end in hull))
-
-
-def _spread_over(port: InputPort, shape: Shape, end: Array) -> Array:
-    """One end of a range for each of the layer's units."""
-    if end.size == len(port.order):
-        return end.ravel()[port.order]
-    if end.shape == (shape.channels,):
-        return per_unit(end, shape.size)
-    return np.broadcast_to(end, (1, *port.shape)).ravel()[port.order]
-
-
-def _check_inside(port: InputPort, box: Interval, seen: Array, rows: Array) -> None:
-    slack = 1e-3 * (box.high - box.low) + 1e-6 * abs(box.high)
-    outside = np.argwhere((seen < box.low - slack) | (seen > box.high + slack))
-    if len(outside):
-        row, unit = min(outside.tolist(), key=lambda place: rows[place[0]])
-        raise InputError(
-            f'calibration sample {rows[row]} of input "{port.name}" holds {seen[row, unit]:g}, '
-            f"outside the input_range {box.low[unit]:g} to {box.high[unit]:g}; scale the samples "
-            "as the model expects, or widen the range"
-        )

@@ -7,24 +7,30 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from onespike.compiler.analysis.accuracy import judged_by_element
 from onespike.compiler.analysis.bounds import Box, Interval, bound_sums, bound_sums_tightly
+from onespike.compiler.analysis.quantiles import Quantiles
+from onespike.compiler.analysis.samples import Samples, count, take
+from onespike.compiler.analysis.sequences import runs
+from onespike.compiler.analysis.tails import Tail
 from onespike.compiler.ir.activations import IDENTITY, Activation
-from onespike.compiler.ir.layers import Input, LayerGraph, Max, Units, Values
+from onespike.compiler.ir.layers import Input, LayerGraph, Max, Units
 from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.ports import FIRST_FRAME, layer_values
 
+_VALUES = 1 << 24  # the values of all layers that the samples in one pass may have
+_EXAGGERATION = 0.8  # a blend may pass a sample by this share of its distance from another
+_BLENDED = 10**10  # the multiply-adds that blends may take
 _RANKS = 28  # sums kept from each half of a channel's samples
-_RARITIES = np.arange(0.5, 13)  # unseen sums are assumed that are exp(this) rarer than any seen,
-_HEAVINESS = 0.1  # along a generalised Pareto tail of this shape
-_CLIPPING = 1.5  # it counts for more than rounding, as units tend to clip on the same samples
+_RARITIES = np.arange(0.5, 13)  # unseen sums are assumed, each exp(this) rarer than any seen
+_HEAVINESS = 0.1  # the shape of the generalised Pareto tail along which unseen sums lie
+_CLIPPING = 1.5  # how much more clipping counts than rounding, as units clip on the same samples
+# A rare value may be clipped by this many standard deviations, times the root of the number of
+# units that it is among, less one: an output that is judged by itself gets no such slack.
+_SLACK = 0.3
 _OPEN = 0.05  # an end is open if the network can pass it by this much of the range
 _GENEROSITY = 1000  # a generous range is this many times the data's; it costs 3 of 16 digits
 _BARELY = 1e-6  # a generous range's end is open if values can pass it by this much of their spread
-
-
-def tail_length(descending: Array) -> Array:
-    """How far each column's few largest values lie, on average, above the next one."""
-    count = min(len(descending) - 1, max(4, round(len(descending) ** (1 / 3))))
-    return np.asarray((descending[:count] - descending[count]).sum(0) / max(count, 1))
 
 
 def widened(seen: Interval, at_least: Array | float = 0.0) -> Interval:
@@ -41,25 +47,48 @@ class Profile:
 
     `bounds` are proven. `points` `(points, channels)` stand for the sums that data gives, with
     probabilities `weights`; they are densest in the tails, and reach past all that were seen.
+    Hardly any sum lies beyond `rare`. One value is among so many `units`, whose errors are
+    averaged before they reach an output.
     """
 
     activation: Activation
     bounds: Interval
     points: Array | None = None
     weights: Array | None = None
+    rare: Interval | None = None
+    units: int = 1
 
     @classmethod
-    def observed(cls, activation: Activation, bounds: Interval, sums: Array) -> Profile:
-        ordered = np.sort(np.ascontiguousarray(sums.T)).T
-        count = len(ordered)
+    def observed(
+        cls,
+        activation: Activation,
+        bounds: Interval,
+        sums: Quantiles,
+        reached: Interval | None,
+        units: int,
+    ) -> Profile:
+        count = sums.count
         edges = np.unique(np.geomspace(1, count // 2 + 1, _RANKS).astype(int)) - 1
         ranks = (edges[:-1] + edges[1:] - 1) // 2
         beyond = np.expm1(_HEAVINESS * _RARITIES[:, None]) / _HEAVINESS
-        top = ordered[-1] + beyond * tail_length(ordered[::-1])
-        bottom = ordered[0] - beyond * tail_length(-ordered[: count // 2 + 1])
-        points = np.concatenate([bottom[::-1], ordered[ranks], ordered[-1 - ranks][::-1], top])
+        lower = Tail(lambda ranks: -sums.at(ranks), count)
+        upper = Tail(lambda ranks: sums.at(count - 1 - ranks), count)
+        below, above = (
+            np.vstack([tail.at(ranks), tail.at(ranks[:1]) + beyond * tail.length])
+            for tail in (lower, upper)
+        )
+        points = np.sort(np.vstack([-below, above]), axis=0)
+        ends = np.clip([-lower.rare, upper.rare, *(reached or ())], *bounds)
+        rare = Interval(ends.min(0), ends.max(0))
         half = np.concatenate([np.exp(-_RARITIES[::-1]), np.diff(edges)]) / count
-        return cls(activation, bounds, points.clip(*bounds), np.concatenate([half, half[::-1]]))
+        return cls(
+            activation,
+            bounds,
+            points.clip(*bounds),
+            np.concatenate([half, half[::-1]]),
+            rare,
+            units,
+        )
 
     def deviation(self, function: Callable[[Array], Array] = IDENTITY) -> Array:
         """Each channel's standard deviation of `function` of its sums."""
@@ -106,7 +135,7 @@ class Profile:
         `step` gives the distance between levels near a fraction of the range, as such a fraction.
         """
         least, most = map(self.activation, self.bounds)
-        if self.points is None or self.weights is None:
+        if self.points is None or self.weights is None or self.rare is None:
             return Interval(least, most), np.zeros((2, len(least)), bool)
         values, weights = self.activation(self.points), self.weights
 
@@ -126,6 +155,14 @@ class Profile:
         high = best([harm(lows[0], high) for high in highs], highs)
         low = best([harm(low, high) for low in lows], lows)
 
+        # A rare value hardly adds to the harm, yet one that is clipped far spoils its whole row.
+        rare_low, rare_high = map(self.activation, self.rare)
+        deviation = self.deviation(self.activation)
+        # The share of the channels that carry the layer's variation (a participation ratio).
+        busy = deviation.sum() ** 2 / max((deviation**2).sum(), 1e-300) / len(deviation)
+        slack = _SLACK * max((self.units * busy) ** 0.5 - 1, 0) * deviation
+        low, high = np.minimum(low, rare_low + slack), np.maximum(high, rare_high - slack)
+
         # A unit that never moved still gets a sliver of range, so that its moving is noticed.
         scatter = self.deviation()
         sliver = 0.01 * (self.activation(scatter) - self.activation(-scatter))
@@ -135,8 +172,11 @@ class Profile:
         return Interval(low, high), np.stack([low - least, most - high]) > _OPEN * (high - low)
 
 
-def profile_layers(graph: LayerGraph, box: Box, data: Values | None) -> dict[str, Profile]:
-    """The profile of each layer but the maxima. Without data, and for inputs, bounds are all."""
+def profile_layers(graph: LayerGraph, box: Box, data: Samples | None) -> dict[str, Profile]:
+    """The profile of each input and each layer of units. Without data, bounds are all.
+
+    The samples pass through the network a few at a time, so that there may be any number.
+    """
     bounds = bound_sums(graph, box) if data else bound_sums_tightly(graph, box)
     profiles = {
         layer.name: Profile(
@@ -146,15 +186,56 @@ def profile_layers(graph: LayerGraph, box: Box, data: Values | None) -> dict[str
         for layer in graph.layers
         if isinstance(layer, Input | Units)
     }
-    outputs = {port.layer for port in graph.outputs}
-    for layer, sums, _ in graph.walk(data) if data else ():
-        if isinstance(layer, Units):
-            readers = graph.readers(layer.name)
-            if len(readers) == 1 and isinstance(readers[0], Max) and layer.name not in outputs:
-                sums = readers[0].pool(sums)  # only the winners matter
-            profiles[layer.name] = Profile.observed(
-                layer.activation,
-                profiles[layer.name].bounds,
-                sums.reshape(-1, layer.shape.channels),
-            )
+    extremes = _extremes(graph, box, data) if data else {}
+    for name, sums in _observe(graph, data).items() if data else ():
+        known, size = profiles[name], graph[name].shape.size
+        alone = any(p.layer == name and judged_by_element(p, len(p.order)) for p in graph.outputs)
+        profiles[name] = Profile.observed(
+            known.activation, known.bounds, sums, extremes.get(name), 1 if alone else size
+        )
     return profiles
+
+
+def _extremes(graph: LayerGraph, box: Box, data: Samples) -> dict[str, Interval]:
+    """The hull of each channel's sums on blends of the samples, and on exaggerations.
+
+    These reach what a tail cannot show, such as a kink in a corner of the box.
+    """
+    rng, found = np.random.default_rng(0), dict[str, Interval]()
+    total = min(count(data), _BLENDED // (graph.multiply_adds * graph.inputs[0].frames + 1))
+    if FIRST_FRAME in data:  # frames cannot be blended
+        return found
+    step = max(1, _VALUES // values_per_sample(graph))
+    for size in np.diff([*range(0, total, step), total]):
+        one, other = (
+            layer_values(graph.inputs, take(data, rng.integers(count(data), size=size)))
+            for _ in range(2)
+        )
+        shares = rng.uniform(-_EXAGGERATION, 0.5, (size, 1)).repeat(graph.inputs[0].frames, 0)
+        for name, sides in box.items():
+            one[name] = (
+                (one[name] + shares * (other[name] - one[name])).clip(*sides).astype(np.float32)
+            )
+        for layer, sums, _ in graph.walk(one):
+            ends = np.vstack([sums.reshape(-1, layer.shape.channels), *found.get(layer.name, ())])
+            found[layer.name] = Interval(ends.min(0), ends.max(0))
+    return found
+
+
+def values_per_sample(graph: LayerGraph) -> int:
+    return graph.inputs[0].frames * sum(layer.shape.size for layer in graph.layers)
+
+
+def _observe(graph: LayerGraph, data: Samples) -> dict[str, Quantiles]:
+    outputs, rows = {port.layer for port in graph.outputs}, count(data) * graph.inputs[0].frames
+    found: dict[str, Quantiles] = {}
+    for run in runs(data, max(1, _VALUES // values_per_sample(graph))):
+        for layer, sums, _ in graph.walk(layer_values(graph.inputs, take(data, run))):
+            if isinstance(layer, Units):
+                readers, positions = graph.readers(layer.name), layer.shape.positions
+                if len(readers) == 1 and isinstance(readers[0], Max) and layer.name not in outputs:
+                    # Only the winners matter.
+                    sums, positions = readers[0].pool(sums), readers[0].shape.positions
+                quantiles = found.setdefault(layer.name, Quantiles(rows * positions))
+                quantiles.add(sums.reshape(-1, layer.shape.channels))
+    return found

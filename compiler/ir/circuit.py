@@ -25,6 +25,11 @@ class Code(ABC):
     high: Array
     open_ends: Array
 
+    @property
+    @abstractmethod
+    def earliest(self) -> Array:
+        """Each channel's value that fires as the window opens."""
+
     @abstractmethod
     def fits(self, population: Population, graph: SpikingGraph) -> bool:
         """Whether the code suits the population's size and the graph's kind of time."""
@@ -75,7 +80,8 @@ class Circuit:
 
     def encode(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The input populations' firing times, for their layers' values."""
-        return {name: self.codes[name].encode(values) for name, values in inputs.items()}
+        coded = (name for name in inputs if name in self.codes)  # only loops need `FIRST_FRAME`
+        return {name: self.codes[name].encode(inputs[name]) for name in coded}
 
     def decode(self, times: Array, layer: str) -> Array:
         """A layer's values, from all firing times `(samples, neurons)`."""

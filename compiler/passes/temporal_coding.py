@@ -2,16 +2,26 @@
 
 A layer listens during the window of its latest source, and fires in a window of its own. The
 circuit that this gives does not keep time yet: the relays and the clock are later passes.
+
+A state is a population of gates, each of which fires with the first of two spikes. One comes round
+the loop. The other is the input `FIRST_FRAME`, which fires first of all in a first frame, and else
+last. So a sequence starts with its states at one end of their range, whatever went before, and
+each reader of a state has one more term, which turns that end into the initial value.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from onespike.compiler.ir.circuit import Circuit, Code
-from onespike.compiler.ir.layers import Input, LayerGraph, Max, Units, unknown_kind
+from onespike.compiler.ir.layers import Input, LayerGraph, Max, State, Term, Units, unknown_kind
+from onespike.compiler.ir.maps import Dense, per_unit
+from onespike.compiler.ir.ports import FIRST_FRAME
 from onespike.compiler.ir.spiking import Hardware, Population, Projection, SpikingGraph
 
 C = TypeVar("C", bound=Code)
@@ -46,11 +56,21 @@ class Lowering(Protocol[C]):
     @property
     def period(self) -> float: ...
 
+    @property
+    def hop(self) -> float:
+        """The time from one layer's window to the next one's."""
+
     def source(self, layer: Input) -> Lowered[C]: ...
 
     def units(self, layer: Units, codes: Mapping[str, C], opens: float) -> Lowered[C]: ...
 
     def maximum(self, layer: Max, code: C) -> Lowered[C]: ...
+
+    def first_frame(self) -> Lowered[C]:
+        """The input that fires as its window opens for a 1, and as it closes for a 0."""
+
+    def state(self, layer: State, opens: float) -> Lowered[C]:
+        """Gates in the code of the layer's feedback, which hear both spikes as of `opens`."""
 
     def wait(self, source: Population, time: float) -> tuple[Part, float]:
         """Relays, if any, that repeat `source` later, and how much of `time` is left to a delay."""
@@ -60,32 +80,66 @@ class Lowering(Protocol[C]):
 
 
 class Coded(NamedTuple):
-    """A circuit without its clock, and the pulses that its neurons need from one."""
+    """A circuit without relays or a clock, and what those passes need to know of it.
+
+    `listens` holds, for each population, when the window in which it hears its sources opens.
+    """
 
     circuit: Circuit
+    listens: Mapping[str, float]
     pulses: tuple[Projection, ...]
 
 
 def code_in_time(graph: LayerGraph, lowering: Lowering[Any]) -> Coded:
-    codes: dict[str, Code] = {}
-    parts = []
+    parts = {FIRST_FRAME: lowering.first_frame()} if graph.states else {}
+    codes: dict[str, Code] = {name: part.code for name, part in parts.items()}
+    listens, depths = {}, _depths(graph)
     for layer in graph.layers:
+        opens = max((codes[source].window.first for source in layer.sources), default=0.0)
         if isinstance(layer, Units):
-            opens = max(codes[source].window.first for source in layer.sources)
+            layer = _restarted(graph, layer, codes)
             part = lowering.units(layer, codes, opens)
         elif isinstance(layer, Max):
             part = lowering.maximum(layer, codes[layer.sources[0]])
+        elif isinstance(layer, State):
+            # Gates come no sooner than they are read, which keeps a loop as short as it can be.
+            depth = min(depths[reader.name] for reader in graph.readers(layer.name)) - 1
+            opens = codes[FIRST_FRAME].window.first + depth * lowering.hop
+            part = lowering.state(layer, opens)
         elif isinstance(layer, Input):
             part = lowering.source(layer)
         else:
             raise unknown_kind(layer, "temporal coding")
-        codes[layer.name] = part.code
-        parts.append(part)
+        parts[layer.name], codes[layer.name], listens[layer.name] = part, part.code, opens
+
+    rounds = [codes[state.feedback].window.first - listens[state.name] for state in graph.states]
     spiking = SpikingGraph(
-        tuple(part.population for part in parts),
-        tuple(projection for part in parts for projection in part.projections),
+        tuple(part.population for part in parts.values()),
+        tuple(projection for part in parts.values() for projection in part.projections),
         lowering.period,
         lowering.hardware,
+        lanes=max((max(1, math.ceil(time / lowering.period)) for time in rounds), default=0),
     )
-    pulses = tuple(pulse for part in parts for pulse in part.pulses)
-    return Coded(Circuit(spiking, codes, graph.inputs, graph.outputs), pulses)
+    pulses = tuple(pulse for part in parts.values() for pulse in part.pulses)
+    return Coded(Circuit(spiking, codes, graph.inputs, graph.outputs), listens, pulses)
+
+
+def _depths(graph: LayerGraph) -> dict[str, int]:
+    """For each layer, the most windows that lie between it and an input or a state."""
+    depths: dict[str, int] = {}
+    for layer in graph.layers:
+        depths[layer.name] = max((depths[source] for source in layer.sources), default=0)
+        depths[layer.name] += isinstance(layer, Units)
+    return depths
+
+
+def _restarted(graph: LayerGraph, layer: Units, codes: Mapping[str, Code]) -> Units:
+    """The layer, with the term that gives it its states' initial values in a first frame."""
+    shifts = [
+        weights.apply((state.initial - per_unit(codes[source].earliest, state.shape.size))[None])
+        for source, weights in layer.terms
+        if isinstance(state := graph[source], State)
+    ]
+    if not np.any(shifts):
+        return layer
+    return replace(layer, terms=(*layer.terms, Term(FIRST_FRAME, Dense(np.sum(shifts, axis=0)))))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onespike.compiler.arguments import check_number
+from onespike.compiler.arguments import check_number, check_type
+from onespike.compiler.errors import InputError
 from onespike.compiler.targets.ideal.model import Noise, check_noise
 
 
@@ -13,6 +15,8 @@ from onespike.compiler.targets.ideal.model import Noise, check_noise
 class Options:
     """Each is None where it was not given. A target says which of them it takes."""
 
+    output: str | Sequence[str] | None = None
+    state: Mapping[str, str] | None = None
     input_range: Any = None
     tolerance: float | None = None
     absolute_tolerance: float | None = None
@@ -22,6 +26,12 @@ class Options:
     delta: float | None = None
 
     def __post_init__(self) -> None:
+        if self.output is not None:
+            names = self.output if isinstance(self.output, list | tuple) else [self.output]
+            if not names:
+                raise InputError("output is an empty list; name a tensor, or leave it out for all")
+            for name in names:
+                check_type(name, str, "the name of a tensor, or a list of names, as output")
         if self.tolerance is not None:
             check_number("tolerance", self.tolerance)
         if self.absolute_tolerance is not None:

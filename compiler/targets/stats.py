@@ -17,6 +17,9 @@ class Stats:
     NeuroBench's effective accumulates: a spike's arrivals at synapses of non-zero weight.
     `updates` count each of the chip's neurons at each step. The ideal target has no steps and no
     chip, so there `updates` and `chip` are None.
+
+    A sample that is a whole sequence has several `frames`, which follow each other at the
+    `frame_interval`; other sequences can run in between. `latency` and `chip` are a frame's.
     """
 
     period: float
@@ -26,18 +29,22 @@ class Stats:
     spikes: int
     synops: int
     updates: int | None
+    frames: int
+    frame_interval: float
     chip: Cost | None
 
     @classmethod
-    def of(cls, graph: SpikingGraph, target: Target) -> Stats:
+    def of(cls, graph: SpikingGraph, target: Target, frames: int = 1) -> Stats:
         return cls(
             period=graph.period,
             latency=max(p.window.last for p in graph.populations if p.window),
             neurons=graph.neurons,
             synapses=graph.synapses,
             # Every neuron fires once, so every synapse carries one spike.
-            spikes=graph.neurons,
-            synops=graph.synapses,
-            updates=graph.updates if target.stepped else None,
+            spikes=frames * graph.neurons,
+            synops=frames * graph.synapses,
+            updates=frames * graph.updates if target.stepped else None,
+            frames=frames,
+            frame_interval=max(graph.lanes, 1) * graph.period,
             chip=target.cost(graph),
         )

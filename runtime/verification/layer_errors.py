@@ -20,25 +20,30 @@ def layer_errors(program: Program, samples: Samples, seed: int) -> dict[str, flo
     from onespike.compiler.passes.importing import import_model  # slow to import
 
     graph, circuit = import_model(program.source), program.circuit
-    units = {name: circuit.units(name) for name in circuit.codes}
-    if {layer.name: layer.shape.size for layer in graph.layers} != units:
-        return dict.fromkeys(units)  # another release may divide a model into other layers
+    # Products, and another release, may divide a model into other layers than the program's.
+    shared = {
+        layer.name
+        for layer in graph.layers
+        if layer.name in circuit.codes and circuit.units(layer.name) == layer.shape.size
+    } - {state.name for state in graph.states}
     sums: dict[str, Array] = {}
-    for part in program.simulate(samples, partial(_sums, graph), seed=seed):
+    for part in program.simulate(samples, partial(_sums, graph, shared), seed=seed):
         sums = {name: rows + sums.get(name, 0) for name, rows in part.items()}
-    errors: dict[str, float | None] = {}
+    errors: dict[str, float | None] = dict.fromkeys(circuit.codes)
     for name, rows in sums.items():
-        differences, values, squares = rows / count(samples)
+        differences, values, squares = rows / count(samples) / circuit.inputs[0].frames
         variance = np.mean(squares - values**2)
         varies = variance > _FLOAT_NOISE * squares.mean()
         errors[name] = float(np.sqrt(differences.mean() / variance)) if varies else None
     return errors
 
 
-def _sums(graph: LayerGraph, program: Program, chunk: Chunk) -> dict[str, Array]:
+def _sums(graph: LayerGraph, shared: set[str], program: Program, chunk: Chunk) -> dict[str, Array]:
     """For each unit, the sums of its squared differences, its values and their squares."""
     sums = {}
     for layer, _, values in graph.walk(chunk.inputs):
+        if layer.name not in shared:
+            continue
         want = values.astype(float)
         difference = program.circuit.decode(chunk.times, layer.name) - want
         sums[layer.name] = np.array([(difference**2).sum(0), want.sum(0), (want**2).sum(0)])

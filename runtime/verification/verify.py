@@ -11,7 +11,7 @@ import numpy as np
 
 from onespike.backends.table import backends_for, choose_backend
 from onespike.compiler.analysis.accuracy import Tally
-from onespike.compiler.analysis.samples import as_samples, count, take
+from onespike.compiler.analysis.samples import count, take
 from onespike.compiler.arguments import check_count
 from onespike.compiler.errors import InputError
 from onespike.compiler.ir.maps import Array
@@ -72,7 +72,7 @@ def verify(
     if backend == "lava" and recording is not None:
         raise InputError("compare with a run in Lava or with a recording, not both; leave one out")
     check_count("lava_samples", lava_samples)
-    samples, classifier = as_samples(program.circuit.inputs, x), Classifier.of(program.circuit)
+    samples, classifier = program.samples(x), Classifier.of(program.circuit)
     total = count(samples)
     truth = None if labels is None else classifier.as_labels(labels, total)
 
@@ -87,9 +87,11 @@ def verify(
     whole, (chosen, wanted) = sum(tally[1:], tally[0]), map(np.concatenate, choices)
 
     errors = np.sqrt(whole.errors / total).tolist()
-    values = [total * program.circuit.units(layer) for layer in clipping.layers]
+    rows = total * program.circuit.inputs[0].frames
+    values = [rows * program.circuit.units(layer) for layer in clipping.layers]
     shares = (np.sum(clipped, axis=0) / values).tolist()
-    first = spikes and spikes.first
+    spaced = np.linspace(0, total - 1, min(total, _EXAMPLES)).astype(int)
+    first = spikes and not program.circuit.graph.lanes and spikes.first
     return Report(
         program,
         samples=total,
@@ -103,7 +105,7 @@ def verify(
         spikes=spikes,
         trials=run_trials(program, samples, None, seed, executor) if program.guarantee else None,
         saturation=dict(zip(clipping.layers, shares, strict=True)),
-        examples=take(samples, np.linspace(0, total - 1, min(total, _EXAMPLES)).astype(int)),
+        examples=take(samples, slice(_EXAMPLES) if program.source.state else spaced),
         mismatched=take(samples, np.array([first.sample])) if first else None,
         seed=seed,
     )
@@ -112,7 +114,7 @@ def verify(
 def _measure(
     classifier: Classifier, clipping: Clipping, program: Program, chunk: Chunk
 ) -> tuple[Tally, Array, Array, Array, Array]:
-    got, want = program.scores(chunk.times), program.source.scores(chunk.samples)
+    got, want = program.scores(chunk.times), program.source.scores(chunk.samples, chunk.carried)
     clipped = clipping.count(chunk.inputs, chunk.times).sum(0)
     squares = program.accuracy.squared_errors(got, want)
     far = chunk.first + np.flatnonzero(~(squares.max(1) <= program.accuracy.row_limit**2))

@@ -15,7 +15,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 
@@ -56,6 +55,11 @@ def derive(
     graph: LayerGraph, box: Mapping[str, Interval], noise: Noise, claim: Guarantee
 ) -> dict[str, Design]:
     """Each layer's design, for a box of input units."""
+    if graph.states:
+        raise AccuracyError(
+            "no bound is proven for a loop, whose error may grow from frame to frame; leave out "
+            "epsilon for a measured error instead"
+        )
     layers = [layer for layer in graph.layers if isinstance(layer, Units)]
     duration = len(layers) + 1 + PERIOD
     risk = claim.delta / (2 * sum(layer.shape.size for layer in graph.layers))
@@ -132,7 +136,7 @@ def _worst_case(
 def _at_output(port: OutputPort, errors: Array) -> Array:
     """The largest error in the output, for each row of errors in its units."""
     largest: Array = (errors[:, port.order] * abs(port.scale)).max(1)
-    for head in takewhile(lambda head: not head.chooses, port.heads):
+    for head in port.scoring:
         if head.operator not in _HEAD_MAGNIFIES:
             raise AccuracyError(
                 f'output "{port.name}" ends in {head.operator}, which can magnify an error without '

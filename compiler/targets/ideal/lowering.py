@@ -22,8 +22,9 @@ import numpy as np
 
 from onespike.compiler.analysis.bounds import Interval
 from onespike.compiler.ir.circuit import Code
-from onespike.compiler.ir.layers import Layer, Max, Units
-from onespike.compiler.ir.maps import Array, Dense, Shape, per_unit
+from onespike.compiler.ir.layers import Layer, Max, State, Units
+from onespike.compiler.ir.maps import Array, Dense, LinearMap, Shape, Sparse, per_unit
+from onespike.compiler.ir.ports import FIRST_FRAME
 from onespike.compiler.ir.spiking import CLOCK, Given, Population, Projection, SpikingGraph, Window
 from onespike.compiler.passes.temporal_coding import Lowered, Part
 from onespike.compiler.targets.ideal.model import Formal, Noise, Pacemaker
@@ -42,6 +43,10 @@ _SAFETY = 1e-6  # of a neuron's range of potential; far more than rounding can t
 @dataclass(frozen=True, eq=False)
 class TimeCode(Code):
     """Early is large: `high` fires as the window opens, and `low` as it closes."""
+
+    @property
+    def earliest(self) -> Array:
+        return self.high
 
     def fits(self, population: Population, graph: SpikingGraph) -> bool:
         return graph.hardware is None and self.low.size == population.shape.channels
@@ -86,6 +91,7 @@ class IdealLowering:
 
     hardware = None
     period = PERIOD
+    hop = 1.0
 
     def source(self, layer: Layer) -> Lowered[TimeCode]:
         low, high = self.box[layer.name]
@@ -93,7 +99,7 @@ class IdealLowering:
         return Lowered(code, Population(layer.name, layer.shape, Given(), code.window))
 
     def units(self, layer: Units, codes: Mapping[str, TimeCode], opens: float) -> Lowered[TimeCode]:
-        curve, gain, open_ends = self.designs[layer.name]
+        curve, gain, _ = self.designs[layer.name]
         size, window = layer.shape.size, Window(opens + 1, opens + 2)
 
         # Potentials at `T`: with every input at its lowest, and the most that inputs add or take.
@@ -133,23 +139,45 @@ class IdealLowering:
             Projection(CLOCK, layer.name, Dense(np.ones((1, size))), response, window.first),
         )
         neuron = Formal(per_unit(gate, size) - resting, _REFRACTORY, noise=self.noise)
-        channels = layer.shape.channels
-        code = TimeCode(
-            window, per_unit(low.T[0], channels), per_unit(high.T[0], channels), open_ends
-        )
+        code = self._code(layer.name, layer.shape, window.first)
         population = Population(layer.name, layer.shape, neuron, window)
         return Lowered(code, population, tuple(projections), pulses)
 
     def maximum(self, layer: Max, code: TimeCode) -> Lowered[TimeCode]:
-        """The largest value is the first spike, and any one spike is enough to fire the neuron."""
+        """The largest value is the first spike."""
+        code = replace(code, open_ends=np.zeros_like(code.open_ends))
+        return self._first_spike(layer, code, {layer.sources[0]: layer.windows})
+
+    def first_frame(self) -> Lowered[TimeCode]:
+        code = TimeCode(Window(0.0, 1.0), np.zeros(1), np.ones(1), np.zeros((2, 1), bool))
+        return Lowered(code, Population(FIRST_FRAME, Shape(1, 1, 1), Given(), code.window))
+
+    def state(self, layer: State, opens: float) -> Lowered[TimeCode]:
+        code, ones = self._code(layer.feedback, layer.shape, opens), np.ones(layer.shape.size)
+        code = replace(code, open_ends=np.zeros_like(code.open_ends))
+        ones_from = {FIRST_FRAME: Dense(ones[None]), layer.feedback: Sparse.one_to_one(ones)}
+        gates = self._first_spike(layer, code, ones_from)
+        restart, loop = gates.projections
+        return replace(gates, projections=(restart, replace(loop, closes_loop=True)))
+
+    def _code(self, name: str, shape: Shape, opens: float) -> TimeCode:
+        curve, _, open_ends = self.designs[name]
+        low, high = per_unit(curve.values[:, [0, -1]].T, shape.channels)
+        return TimeCode(Window(opens, opens + 1), low, high, open_ends)
+
+    def _first_spike(
+        self, layer: Layer, code: TimeCode, ones: Mapping[str, LinearMap]
+    ) -> Lowered[TimeCode]:
+        """Neurons that any one spike from these sources is enough to fire."""
         margin = 2 * self.noise.band() + 1
         neuron = Formal(np.full(layer.shape.size, margin), _REFRACTORY, noise=self.noise)
-        synapses = layer.windows.with_weights(2 * margin * layer.windows.weights.astype(float))
-        return Lowered(
-            replace(code, open_ends=np.zeros_like(code.open_ends)),
-            Population(layer.name, layer.shape, neuron, code.window),
-            (Projection(layer.sources[0], layer.name, synapses, _PLATEAU),),
+        projections = tuple(
+            Projection(
+                source, layer.name, m.with_weights(2.0 * margin * (m.weights != 0)), _PLATEAU
+            )
+            for source, m in ones.items()
         )
+        return Lowered(code, Population(layer.name, layer.shape, neuron, code.window), projections)
 
     def wait(self, source: Population, time: float) -> tuple[Part, float]:
         return Part(), time

@@ -9,8 +9,9 @@ import numpy as np
 
 from onespike.compiler.analysis.accuracy import Metric, Scores
 from onespike.compiler.analysis.bounds import Box, Interval
-from onespike.compiler.analysis.ranges import Profile, profile_layers, widened
-from onespike.compiler.analysis.samples import count, take
+from onespike.compiler.analysis.ranges import Profile, profile_layers, values_per_sample, widened
+from onespike.compiler.analysis.samples import take
+from onespike.compiler.analysis.sequences import runs
 from onespike.compiler.errors import AccuracyError
 from onespike.compiler.ir.circuit import Circuit
 from onespike.compiler.ir.layers import LayerGraph, Units
@@ -22,7 +23,6 @@ from onespike.compiler.targets.ideal.model import NO_NOISE, Noise
 from onespike.compiler.targets.ideal.polylines import Polyline
 from onespike.compiler.targets.target import Candidate, Problem
 
-_PROFILED = 300  # samples that are enough for ranges which are widened a thousandfold
 _TRIALS = 5  # programs that are built, each more precise, before the tolerance is refused
 _FLOAT32 = 1e-6  # the relative error that a model's own arithmetic commonly has
 _SOURCE_NOISES = 2  # no program is asked to come nearer the source than so many times its noise
@@ -40,8 +40,7 @@ def within_tolerance(problem: Problem) -> Candidate:
     if problem.options.input_range is None:
         for name, seen in _by_channel(graph, box).items():
             box[name] = Interval(*(per_unit(end, graph[name].shape.size) for end in widened(seen)))
-    data = layer_values(graph.inputs, take(calibration.fitted, slice(_PROFILED)))
-    profiles = profile_layers(graph, box, data)
+    profiles = profile_layers(graph, box, calibration.fitted)
 
     precision, noise = min(max(tolerance, _FLOAT32), 1) / 4, problem.options.noise or NO_NOISE
     for _ in range(_TRIALS):
@@ -104,10 +103,9 @@ def _by_channel(graph: LayerGraph, box: Box) -> dict[str, Interval]:
 def _exact_scores(problem: Problem) -> Scores:
     """The source's scores for the judged samples, in double precision."""
     graph, judged = problem.graph, problem.evaluator.calibration.judged
-    step = max(1, _VALUES // sum(layer.shape.size for layer in graph.layers))
     parts = []
-    for start in range(0, count(judged), step):
-        inputs = layer_values(graph.inputs, take(judged, slice(start, start + step)))
+    for rows in runs(judged, max(1, _VALUES // values_per_sample(graph))):
+        inputs = layer_values(graph.inputs, take(judged, rows))
         parts.append(graph.scores({name: x.astype(float) for name, x in inputs.items()}))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

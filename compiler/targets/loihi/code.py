@@ -105,6 +105,10 @@ class GridCode(Code):
     grid: Grid
     copies: int
 
+    @property
+    def earliest(self) -> Array:
+        return self.low
+
     def fits(self, population: Population, graph: SpikingGraph) -> bool:
         return (
             isinstance(graph.hardware, Chip)
@@ -117,7 +121,7 @@ class GridCode(Code):
     @cached_property
     def _per_span(self) -> Array:
         span = self.high - self.low
-        return np.asarray(np.divide(1, span, out=np.zeros_like(span), where=span > 0))
+        return np.asarray(np.divide(1, span, out=np.zeros_like(span), where=span != 0))
 
     def fractions(self, values: Array) -> Array:
         """Values `(samples, units)` as fractions of their channel's range, unclipped."""

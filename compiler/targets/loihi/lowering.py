@@ -9,8 +9,9 @@ import numpy as np
 
 from onespike.compiler.analysis.ranges import Profile
 from onespike.compiler.errors import ModelError
-from onespike.compiler.ir.layers import Layer, LayerGraph, Max, Units, Values
-from onespike.compiler.ir.maps import Array, per_unit
+from onespike.compiler.ir.layers import Layer, LayerGraph, Max, State, Units, Values
+from onespike.compiler.ir.maps import Array, Dense, Shape, Sparse, per_unit
+from onespike.compiler.ir.ports import FIRST_FRAME
 from onespike.compiler.ir.spiking import Given, Population, Projection, Window
 from onespike.compiler.passes.temporal_coding import Lowered, Part
 from onespike.compiler.targets.hardware import Chip
@@ -50,7 +51,7 @@ class LoihiLowering:
         real: bool,
         plan: Plan,
     ) -> None:
-        self.hardware, self.period = hardware, plan.grid.period
+        self.hardware, self.period, self.hop = hardware, plan.grid.period, plan.grid.top + 2
         self._profiles, self._samples, self._real, self._plan = profiles, samples, real, plan
         self._grid, self._spent = plan.grid, graph.spent
         self._outputs = {port.layer for port in graph.outputs}
@@ -64,19 +65,21 @@ class LoihiLowering:
         for name in self._spent[layer.name]:
             del self._exact[name], self._delivered[name]
 
-    def _code(self, layer: Layer, opens: float) -> GridCode:
-        copies = self._plan.copies[layer.name]
-        return choose_code(self._profiles[layer.name], self._grid, copies, opens)
+    def _code(self, name: str, opens: float) -> GridCode:
+        return choose_code(self._profiles[name], self._grid, self._plan.copies[name], opens)
+
+    def _keep_given(self, layer: Layer, code: GridCode, values: Array) -> None:
+        levels = code.encode(values) - int(code.window.first)
+        self._keep(layer, code.fractions(values), code.mean_fractions(levels, np.float32))
 
     def source(self, layer: Layer) -> Lowered[GridCode]:
-        code, samples = self._code(layer, 1), self._samples[layer.name]
-        delivered = code.fractions(code.decode(code.encode(samples)))
-        self._keep(layer, code.fractions(samples), delivered.astype(np.float32))
+        code = self._code(layer.name, 1)
+        self._keep_given(layer, code, self._samples[layer.name])
         shape = layer.shape.repeated(code.copies)
         return Lowered(code, Population(layer.name, shape, Given(), code.window))
 
     def units(self, layer: Units, codes: Mapping[str, GridCode], opens: float) -> Lowered[GridCode]:
-        code = self._code(layer, opens + self._grid.top + 2)
+        code = self._code(layer.name, opens + self.hop)
         feeds, offset, exact = self._feeds(layer, codes, varies=code.high > code.low)
         thresholds = _thresholds(self._profiles[layer.name], code)
         neurons = lower_units(
@@ -164,6 +167,35 @@ class LoihiLowering:
         )
         projection = Projection(source, layer.name, synapses, Pulse())
         return Lowered(code, population, (projection,), tuple(padding))
+
+    def first_frame(self) -> Lowered[GridCode]:
+        """Its code runs from 1 down to 0, since here it is the low end that fires first."""
+        window, closed = Window(1, 1 + self._grid.top), np.zeros((2, 1), bool)
+        code = GridCode(window, np.ones(1), np.zeros(1), closed, self._grid, 1)
+        fractions = code.fractions(self._samples[FIRST_FRAME])
+        self._exact[FIRST_FRAME] = self._delivered[FIRST_FRAME] = fractions
+        return Lowered(code, Population(FIRST_FRAME, Shape(1, 1, 1), Given(), window))
+
+    def state(self, layer: State, opens: float) -> Lowered[GridCode]:
+        """The clock charges each gate to its threshold, so the first spike to arrive fires it.
+
+        The threshold is past all that a loop can deliver in a period. So a gate fires once even
+        just after power-on, when the loop may carry no spike or many.
+        """
+        code = self._code(layer.feedback, opens + 1)
+        code = replace(code, open_ends=np.zeros_like(code.open_ends))
+        values, first = self._samples[layer.name], self._samples[FIRST_FRAME] > 0
+        lowest = per_unit(code.low, layer.shape.size).astype(values.dtype)
+        self._keep_given(layer, code, np.where(first, lowest, values))
+
+        shape, vth = layer.shape.repeated(code.copies), 2 * self.period + 1
+        neuron = timing.unbiased(shape.size, vth, self.period, code.window.first)
+        gates = Population(layer.name, shape, neuron, code.window)
+        everyone, twos = np.arange(shape.size), np.full(shape.size, 2, np.int16)
+        charge = timing.clock_pulses(self.hardware, gates, 0 * everyone, everyone, twos // 2 * vth)
+        restart = Projection(FIRST_FRAME, layer.name, Dense(twos[None]), Pulse())
+        loop = Projection(layer.feedback, layer.name, Sparse.one_to_one(twos), Pulse(), 0, True)
+        return Lowered(code, gates, (restart, loop), tuple(charge))
 
     def wait(self, source: Population, time: float) -> tuple[Part, float]:
         return timing.relays(self.hardware, source, int(time), self._grid.period)

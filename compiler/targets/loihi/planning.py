@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onespike.compiler.ir.layers import Input, LayerGraph, Max, Units
+from onespike.compiler.ir.layers import Input, LayerGraph, Max, State, Units
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.targets.loihi.code import Grid
 from onespike.compiler.targets.loihi.lif import LAST_STEP
@@ -43,10 +43,12 @@ class Planner:
     def __init__(self, graph: LayerGraph, probed: Sensitivity) -> None:
         self._probed, self._layers = probed, graph.layers
         place = {layer.name: i for i, layer in enumerate(graph.layers)}
-        self._owner = np.arange(len(place))  # a max has the copies of the layer that it pools
+        self._owner = np.arange(len(place))  # maxima and states have their sources' copies
         for i, layer in enumerate(graph.layers):
             if isinstance(layer, Max):
                 self._owner[i] = self._owner[place[layer.sources[0]]]
+            elif isinstance(layer, State):
+                self._owner[i] = place[layer.feedback]
         sums = [layer for layer in graph.layers if isinstance(layer, Units)]
         terms = [
             (place[s], place[layer.name], m.synapses) for layer in sums for s, m in layer.terms

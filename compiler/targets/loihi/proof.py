@@ -99,6 +99,9 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
     if lif.reset_interval != period or arrivals != {(0, top)} or closes - opens != top:
         return unproven
 
+    if any(feed.closes_loop for feed in feeds) and (lif.dv or lif.du != FORGETFUL):
+        return unproven
+
     if lif.dv:  # a unit, which leaks while it sums
         if lif.du != FORGETFUL or opens != top + 1 or pulses[:opens].any():
             return unproven
@@ -109,8 +112,11 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
     if lif.bias_mantissa.any() or pulses[1:].any() or reach.down.any():
         return unproven
     total = (reach.up + pulses[0]).ravel()
-    if lif.du == FORGETFUL:  # a maximum or a short relay, which counts its inputs
-        counts = (pulses[0] <= lif.vth) & (lif.vth < total) & (total <= 2 * lif.vth + 1)
+    if lif.du == FORGETFUL:  # a maximum, a state's gate or a short relay, which counts its inputs
+        # Just after power-on, a loop may deliver no spike, or one in every step.
+        looped = sum(_in_weight_units(feed).totals() for feed in feeds if feed.closes_loop)
+        least, most = total - looped, total + (period - 1) * looped
+        counts = (pulses[0] <= lif.vth) & (lif.vth < least) & (most <= 2 * lif.vth + 1)
         return np.asarray(counts & (total <= chip_of(graph).accumulator) & (opens == 0))
 
     # A long relay: its one spike starts a current, which takes over half a period to fire it.
@@ -123,7 +129,7 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
 def _arrivals(graph: SpikingGraph, projection: Projection, start: int) -> tuple[float, float]:
     """The first and the last phase in which a projection's spikes can arrive."""
     first, last = graph[projection.source].window or (0, graph.period)
-    shift = 1 + projection.delay - start
+    shift = 1 + projection.delay - start - graph.lanes * graph.period * projection.closes_loop
     return first + shift, last + shift
 
 

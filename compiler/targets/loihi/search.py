@@ -44,8 +44,9 @@ class Search:
         graph, evaluator = problem.graph, problem.evaluator
         self._problem, self._graph, self._chip = problem, graph, problem.hardware
         self._calibration = calibration = evaluator.calibration
-        self._fitted = data = layer_values(graph.inputs, calibration.fitted)
-        self._profiles = profile_layers(graph, calibration.box, data if calibration.real else None)
+        data = layer_values(graph.inputs, calibration.fitted)
+        self._fitted = data | dict(graph.state_values(data)) if graph.states else data
+        self._profiles = profile_layers(graph, calibration.box, calibration.profiled)
         grid, errors = Grid.of(_PROBED_PERIOD), evaluator.metric.squared_errors
         self._planner = Planner(graph, probe(self._chip, graph, self._profiles, data, grid, errors))
 
@@ -81,6 +82,7 @@ class Search:
         costs, predicted = np.array([(estimate.cost, estimate.error) for estimate in frontier]).T
         failed, correction, aim = -1, 1.0, tolerance
         cheapest, budget = None, np.inf
+        strained = None  # within the tolerance, but with too little room under the row limit
         misses: list[tuple[Accuracy, Estimate]] = []
         with Progress("Searching") as advance:
             for trial in count():
@@ -89,16 +91,19 @@ class Search:
                 if pick == len(frontier) or costs[pick] > budget or (cheapest and trial >= _TRIALS):
                     break
                 program = self._widened(frontier[pick], tolerance)
-                correction = program.accuracy.upper_bound / max(predicted[pick], 1e-30)
+                error = max(program.accuracy.upper_bound, program.accuracy.row_strain * tolerance)
+                correction = error / max(predicted[pick], 1e-30)
                 if program.accuracy.upper_bound <= tolerance:
+                    strained = strained or program
+                if error <= tolerance:
                     cheapest, budget, aim = program, _SAVING * costs[pick], tolerance
                 else:
                     # Repeated misses mean an error that the planner cannot see, so aim ever lower.
                     failed, aim = pick, tolerance if cheapest else aim * 0.8 ** len(misses)
                     misses.append((program.accuracy, frontier[pick]))
                 advance()
-        if cheapest:
-            return cheapest
+        if found := cheapest or strained:
+            return found
         accuracy, estimate = min(misses, key=lambda miss: miss[0].upper_bound)
         what = (
             f"no program meets the tolerance {tolerance:g}: the best, of period "
@@ -152,7 +157,9 @@ class Search:
             last_way,
         ]
         if not accuracy.real:
-            ways.insert(0, f"give {ENOUGH} or more calibration samples, as bounds are loose")
+            ways.insert(
+                0, f"give {ENOUGH} or more independent calibration samples, as bounds are loose"
+            )
         return AccuracyError(
             f"{what}. The worst outputs are {outputs}; by estimate, the error comes from {causes}. "
             f"Ways on: {'; '.join(ways)}"
@@ -160,5 +167,8 @@ class Search:
 
 
 def _stated(accuracy: Accuracy) -> str:
-    margin = f"{accuracy.upper_bound:.3g} with the margin for {accuracy.samples} samples"
+    judged = "samples" if accuracy.real else "points of the input range"
+    margin = (
+        f"{accuracy.upper_bound:.3g} with the margin for the {accuracy.samples:,} {judged} judged"
+    )
     return f"{accuracy.error:.3g} ({margin})"

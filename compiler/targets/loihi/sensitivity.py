@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onespike.compiler.analysis.ranges import Profile
-from onespike.compiler.ir.layers import Layer, LayerGraph, Override, Units, Values
+from onespike.compiler.ir.layers import Layer, LayerGraph, Override, State, Units, Values
 from onespike.compiler.ir.maps import Array, per_unit
 from onespike.compiler.targets.hardware import Chip
 from onespike.compiler.targets.loihi.code import Grid, GridCode
@@ -49,14 +49,17 @@ def probe(
     """Add noise of the size of each rounding to the float network, and watch the outputs."""
     rng = np.random.default_rng(0)
     work = graph.multiply_adds + 20 * sum(layer.shape.size for layer in graph.layers)
-    samples = {name: x[: int(np.clip(_WORK / work, 16, 512))] for name, x in samples.items()}
+    frames = graph.inputs[0].frames
+    rows = frames * int(np.clip(_WORK / work / frames, 16, 512))
+    samples = {name: x[:rows] for name, x in samples.items()}
     codes: dict[str, GridCode] = {}
     variances: dict[str, Array] = {}
     weight_noise: dict[str, Array] = {}
     floors: dict[str, float] = {}
     for layer, _, values in graph.walk(samples):
-        known = layer.name in profiles
-        code = choose_code(profiles[layer.name], grid, 1, 0) if known else codes[layer.sources[0]]
+        coded = layer.feedback if isinstance(layer, State) else layer.name
+        known = coded in profiles
+        code = choose_code(profiles[coded], grid, 1, 0) if known else codes[layer.sources[0]]
         codes[layer.name], variances[layer.name] = code, code.fractions(values).var(0)
         if isinstance(layer, Units):
             weight_noise[layer.name], floors[layer.name] = _weight_noise(

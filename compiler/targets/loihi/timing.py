@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from onespike.compiler.ir.maps import Array, Shape, Sparse
-from onespike.compiler.ir.spiking import CLOCK, Population, Projection, Window
+from onespike.compiler.ir.spiking import CLOCK, Population, Projection, SpikingGraph, Window
+from onespike.compiler.passes.relays import delayed
 from onespike.compiler.passes.temporal_coding import Part
-from onespike.compiler.targets.hardware import Chip
+from onespike.compiler.targets.hardware import Chip, chip_of
 from onespike.compiler.targets.loihi.lif import FORGETFUL, RAW, Lif, Pulse, charged
 
 
@@ -44,8 +46,13 @@ def clock_pulses(
             yield Projection(CLOCK, target.name, pulses.unrolled(), Pulse(exponent))
 
 
-def relays(chip: Chip, source: Population, steps: int, period: int) -> tuple[Part, int]:
-    """Relays that repeat `source` later, until what is left of `steps` fits a synapse's delay."""
+def relays(
+    chip: Chip, source: Population, steps: int, period: int, mark: str = "+"
+) -> tuple[Part, int]:
+    """Relays that repeat `source` later, until what is left of `steps` fits a synapse's delay.
+
+    Each is named by its source, the `mark` and its wait.
+    """
     assert source.window is not None
     first, last = source.window
     populations, projections = [source], []
@@ -60,11 +67,24 @@ def relays(chip: Chip, source: Population, steps: int, period: int) -> tuple[Par
             neuron = unbiased(source.size, 1, period, first + waited + hop)
         waited += hop
         window = Window(first + waited, last + waited)
-        relay = Population(f"{source.name}+{waited}", source.shape, neuron, window)
+        relay = Population(f"{source.name}{mark}{waited}", source.shape, neuron, window)
         synapses = Sparse.one_to_one(np.full(source.size, weight, np.int16))
         projections.append(Projection(populations[-1].name, relay.name, synapses, Pulse(), delay))
         populations.append(relay)
     return Part(tuple(populations[1:]), tuple(projections)), steps - waited
+
+
+def with_lanes(graph: SpikingGraph, lanes: int) -> SpikingGraph:
+    """The same network, with its loops taking at least so many periods to go round."""
+    if not 0 < graph.lanes < lanes:
+        return graph
+    chip, period = chip_of(graph), int(graph.period)
+    longer = delayed(
+        graph,
+        lambda projection: (lanes - graph.lanes) * period * projection.closes_loop,
+        lambda source, time: relays(chip, source, int(time), period, mark="++"),
+    )
+    return replace(longer, lanes=lanes)
 
 
 def _charge(weight: int, steps: int) -> int:

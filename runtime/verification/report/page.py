@@ -60,7 +60,7 @@ def _sections(report: Findings, summary: Summary) -> Iterator[str]:
         )
     if first := report.spikes and report.spikes.first:
         text, plot = f"In {first}. ", None
-        if first.population in neurons:
+        if first.population in neurons and report.mismatched:
             text += "This is the neuron in the simulator, for that sample."
             plot = plots.potential(program, report.mismatched, first.population, first.neuron)
         yield _section("First mismatch", text, plot)

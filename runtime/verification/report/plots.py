@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from onespike.compiler.analysis.samples import as_samples, count, take
+from onespike.compiler.analysis.samples import count, take
 from onespike.compiler.arguments import check_type
 from onespike.compiler.errors import InputError, printable
 from onespike.compiler.ir.maps import Array
@@ -134,7 +134,8 @@ def potential(
         axes.plot(at, _formal_potential(graph, chosen, neuron, times, at), color=_INK)
         threshold = chosen.neuron.threshold[neuron]
     elif isinstance(chosen.neuron, Lif):
-        at, potentials = program.simulator.potentials(chosen.name, times)
+        looped = program.simulator.graph.neurons - len(times)  # inputs that only gates hear
+        at, potentials = program.simulator.potentials(chosen.name, np.pad(times, (looped, 0)))
         axes.plot(at, potentials[:, neuron], ".-", color=_INK, linewidth=1, markersize=4)
         threshold = chosen.neuron.vth
     axes.axvspan(first, last, color=_WINDOW, label="firing window", zorder=0)
@@ -147,9 +148,11 @@ def potential(
 
 
 def with_potentials(program: Program) -> list[str]:
-    """The populations that listen to others: all but the inputs and the clock."""
+    """The populations that listen to others: all but the inputs, the states and the clock."""
     graph = program.circuit.graph
-    return list(dict.fromkeys(p.target for p in graph.projections if p.source != p.target))
+    gates = {p.target for p in graph.projections if p.closes_loop}
+    heard = {p.target for p in graph.projections if p.source != p.target} - gates
+    return [name for name in graph.columns if name in heard]
 
 
 def _formal_potential(
@@ -173,11 +176,12 @@ def _check_is_report(value: object) -> None:
 
 def _times(program: Program, x: Any, sample: int, seed: int) -> Array:
     check_is_program(program)
-    samples = as_samples(program.circuit.inputs, x)
+    samples = program.samples(x)
     if sample not in range(count(samples)):
         raise InputError(f"there is no sample {sample!r}; choose from 0 to {count(samples) - 1}")
-    trace = program.trace(take(samples, slice(sample, sample + 1)), seed=seed)
-    return np.asarray(np.hstack(list(trace.values()))[0])
+    start = 0 if program.source.state else sample  # a frame depends on those before it
+    trace = program.trace(take(samples, slice(start, sample + 1)), seed=seed)
+    return np.asarray(np.hstack([times[-1] for times in trace.values()]))
 
 
 def _plot(height: float, columns: int = 1, sharey: bool = False) -> tuple[Plot, list[Axes]]:

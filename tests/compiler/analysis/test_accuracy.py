@@ -159,7 +159,7 @@ def test_one_wild_sample_among_many_is_named(narrow):
     ("options", "message"),
     [
         ({}, "calibration=.*input_range="),
-        ({"calibration": np.arange(6.0)[None]}, "one calibration sample.*input_range="),
+        ({"calibration": np.arange(6.0)[None]}, "has 1 sample, too few.*input_range="),
         ({"input_range": (1, 0)}, "low end above"),
         ({"input_range": (0, np.inf)}, "not finite"),
         ({"input_range": ([0, 0], [1, 1])}, "must be a pair"),
@@ -214,12 +214,12 @@ def test_words_that_calibration_never_saw_may_still_come():
 def test_a_threshold_that_hides_faint_errors_does_not_stop_the_search():
     net = networks.Builder()
     hidden = net.op("Tanh", net.dense("x", 6, 12))
-    model = net.model((6,), net.op("Sign", net.dense(hidden, 12, 1)))
-    smooth = net.model((6,), net.nodes[-2].output[0])
+    model = net.model((6,), net.op("Tanh", net.op("Sign", net.dense(hidden, 12, 1))))
+    smooth = net.model((6,), net.nodes[-3].output[0])
     x = uniform(model, 2000)
     x = x[abs(reference(smooth, x)[:, 0]) > 0.05]
     program = onespike.compile(model, x[:900])
-    assert np.mean(program.run(x[900:], saturate=True) == reference(model, x[900:])) > 0.998
+    assert np.mean(program.run(x[900:], saturate=True) * reference(model, x[900:]) > 0) > 0.998
 
 
 @pytest.mark.parametrize(("kind", "most"), [("INT64", 3), ("BOOL", 1)])

@@ -1,0 +1,90 @@
+"""An error figure that can be believed: from little data, repeated rows, time series or a range."""
+
+import numpy as np
+import pytest
+from networks import mlp, reference, relative_error
+from skl2onnx import to_onnx
+from sklearn import datasets, neural_network, pipeline, preprocessing
+
+import onespike
+from onespike.compiler.analysis.independence import draw
+from onespike.compiler.analysis.quantiles import Quantiles
+from onespike.compiler.errors import AccuracyError, InputError
+
+MODEL = mlp((10, 32, 1), "Relu")
+X = np.random.default_rng(0).standard_normal((12_000, 10), np.float32)
+
+
+def true_error(program, x):
+    return relative_error(program.run(x, saturate=True), reference(MODEL, x))
+
+
+def series(keeps):
+    x = X.copy()
+    for t in range(1, len(x)):
+        x[t] = keeps * x[t - 1] + (1 - keeps**2) ** 0.5 * X[t]
+    return x
+
+
+@pytest.mark.parametrize("rows", [20, 40, 100])
+def test_repeated_rows_count_once(rows):
+    program = onespike.compile(MODEL, np.tile(X[:rows], (2000 // rows, 1)))
+    assert true_error(program, X[2000:]) < 1.5 * program.accuracy.mark
+    assert not program.accuracy.real or program.accuracy.samples <= rows
+
+
+def test_too_few_distinct_rows_are_refused_by_the_number_given():
+    with pytest.raises(InputError, match=r"has 2,000 samples, of which only 5 differ.*input_range"):
+        onespike.compile(MODEL, np.tile(X[:5], (400, 1)))
+
+
+def test_a_slow_series_is_refused_by_the_number_given():
+    with pytest.raises(InputError, match=r"has 2,000 samples, but each is so like.*shuffle"):
+        onespike.compile(MODEL, series(0.999)[:2000])
+
+
+def test_a_series_that_is_long_enough_is_held_out_in_blocks():
+    x = series(0.95)
+    program = onespike.compile(MODEL, x[:4000])
+    assert program.accuracy.independent < program.accuracy.samples / 20
+    assert true_error(program, x[4000:]) < 1.2 * program.accuracy.mark
+
+
+@pytest.mark.parametrize("keeps", [0, 0.5, 0.9])
+def test_the_worth_of_a_row_is_that_of_an_autoregression(keeps):
+    drawn = draw({"x": series(keeps)[:5000]}, 6000, np.random.default_rng(0))
+    assert drawn.worth == pytest.approx((1 - keeps) / (1 + keeps), rel=0.1)
+    assert sorted(drawn.rows) == list(range(5000))
+
+
+def test_a_sweep_in_order_covers_its_range():
+    model, x = mlp((1, 12, 1), "Tanh"), np.linspace(-2, 2, 1000, dtype=np.float32)[:, None]
+    assert relative_error(onespike.compile(model, x).run(x), reference(model, x)) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
+def test_a_range_that_saturates_a_classifier_makes_no_false_claim():
+    x, y = datasets.load_breast_cancer(return_X_y=True)
+    net = neural_network.MLPClassifier((16,), max_iter=100, random_state=0)
+    fitted = pipeline.make_pipeline(preprocessing.StandardScaler(), net).fit(x, y)
+    model = to_onnx(fitted, x[:1].astype(np.float32))
+    with pytest.raises(AccuracyError, match="calibration samples"):
+        onespike.compile(model, input_range=(0, 4254))
+
+
+def test_a_saturated_box_is_judged_where_its_classes_meet():
+    model = mlp((4, 8, 2), "Relu", "Softmax")
+    with pytest.raises(AccuracyError, match="calibration samples"):
+        onespike.compile(model, input_range=(-1e5, 1e5))
+
+
+@pytest.mark.parametrize(("count", "parts"), [(9, 1), (3000, 7), (400_000, 50)])
+def test_streamed_quantiles_are_exact_in_the_tails_and_close_between(count, parts):
+    values = np.random.default_rng(0).standard_normal((count, 2), np.float32)
+    quantiles, ordered = Quantiles(count), np.sort(values, axis=0)
+    for part in np.array_split(values, parts):
+        quantiles.add(part)
+    tails = np.r_[0:4, count - 4 : count]
+    np.testing.assert_array_equal(quantiles.at(tails), ordered[tails])
+    ranks = np.geomspace(1, count - 1, 40).astype(int)
+    np.testing.assert_allclose(quantiles.at(ranks), ordered[ranks], atol=0.05)
