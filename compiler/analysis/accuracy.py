@@ -18,6 +18,7 @@ _FEW = 32  # an output of up to this many elements is judged element by element
 _FLOAT_NOISE = 1e-6  # the share of an output's size by which the source's own answer may be off
 _GAUSSIAN_VARIATION = 1.4  # a normal error's squares have this standard deviation over their mean
 _GAUSSIAN_PEAK = 12.0  # the largest of 2,000 squared normal errors is about this times their mean
+_MOST_VARIATION, _MOST_PEAK = 4.0, 50.0  # heavier tails than these excuse no more of a call's error
 _LOGIT_SPREAD = 10.0  # trained classifiers' logits spread by no more than this on real data
 
 # The row limit, as a multiple of the worst judged row's error, and at least and at most so many
@@ -25,6 +26,7 @@ _LOGIT_SPREAD = 10.0  # trained classifiers' logits spread by no more than this 
 # worst of 10,000 rows was up to 4 times the worst of 666. The least covers the rare rows that no
 # few hundred show: at 10, random ReLU regressors had over twice as many ordinary rows flagged.
 _ROW_MARGIN, _LEAST_ROW_LIMIT, _MOST_ROW_LIMIT = 4.0, 14.0, 20.0
+_RARE_ROW = 0.7  # rare rows are clipped, not rounded, so a looser pass mark gives them no more room
 
 
 def judged_by_element(port: OutputPort, elements: int) -> bool:
@@ -38,6 +40,7 @@ class Tally:
 
     samples: int
     errors: Array  # the squared errors, for each part that is judged
+    worst: Array  # the largest of those squared errors
     values: Array  # the source's scores, for each element
     squares: Array  # the squares of the source's scores, for each element
 
@@ -45,6 +48,7 @@ class Tally:
         return Tally(
             self.samples + other.samples,
             self.errors + other.errors,
+            np.maximum(self.worst, other.worst),
             self.values + other.values,
             self.squares + other.squares,
         )
@@ -122,7 +126,8 @@ class Metric:
     def tally(self, squared_errors: Array, want: Scores) -> Tally:
         values = np.concatenate([want[name] / s for name, s in self.spreads.items()], axis=1)
         squares = np.einsum("ij,ij->j", values, values)
-        return Tally(len(values), squared_errors.sum(0), values.sum(0), squares)
+        worst = squared_errors.max(0, initial=0)
+        return Tally(len(values), squared_errors.sum(0), worst, values.sum(0), squares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +172,8 @@ class Accuracy(Metric):
     @property
     def row_limit(self) -> float:
         """The error past which a single row counts as wrong, whatever the others' errors are."""
-        return min(max(_ROW_MARGIN * self.worst_row, _LEAST_ROW_LIMIT * self.mark), self._widest)
+        least = min(_LEAST_ROW_LIMIT * self.mark, _RARE_ROW)
+        return min(max(_ROW_MARGIN * self.worst_row, least), self._widest)
 
     @property
     def row_strain(self) -> float:
@@ -193,11 +199,12 @@ class Accuracy(Metric):
     def lower_bound(self, tally: Tally) -> float:
         """The least error that a program could have, and still plausibly give this tally.
 
-        The allowance has the form of Bernstein's inequality, and covers one row at the row limit.
-        Samples that are alike also err alike, so they count as fewer.
+        The worst row is left out, as far as the row limit covers it. The allowance has the form of
+        Bernstein's inequality. Samples that are alike also err alike, so they count as fewer.
         """
         variety = np.mean(tally.squares / tally.samples - (tally.values / tally.samples) ** 2)
         distinct = max(1.0, tally.samples * min(float(variety), 1.0))
-        allowance = 1 + 3 * self.variation / np.sqrt(distinct) + 2 * self.peak / distinct
-        allowance = max(allowance, (self.row_limit / self.mark) ** 2 / distinct)
-        return tally.error / float(np.sqrt(allowance))
+        variation, peak = min(self.variation, _MOST_VARIATION), min(self.peak, _MOST_PEAK)
+        allowance = 1 + 3 * variation / np.sqrt(distinct) + 2 * peak / distinct
+        errors = tally.errors - np.minimum(tally.worst, self.row_limit**2)
+        return float(np.sqrt(max(errors.max(), 0) / tally.samples / allowance))
