@@ -1,6 +1,10 @@
 """`.spk` files: what is saved comes back, and what is damaged is refused."""
 
+import inspect
 import json
+import subprocess
+import sys
+from textwrap import dedent
 import os
 import random
 import stat
@@ -11,6 +15,7 @@ import onnx
 import pytest
 
 import onespike
+from onespike.runtime.spk.schema import SCHEMA
 from onespike.runtime.files import read_arrays, write_arrays, writing
 
 KEPT = Path(__file__).parents[1] / "version1"
@@ -41,6 +46,35 @@ def test_a_version_1_recording_verifies():
     report = onespike.verify(program, X, recording=KEPT / "recording.npz")
     assert (report.passed, report.spike_mismatches) == (True, 0)
     assert report.spikes.spikes == len(X) * program.stats.neurons
+
+
+def test_a_renamed_field_changes_neither_files_nor_digests(tmp_path):
+    """A copy of the package, with the field renamed in all but the formats' own files."""
+    package = Path(onespike.__file__).parent
+    for path in package.rglob("*.py"):
+        text, copy = path.read_text("utf-8"), tmp_path / "onespike" / path.relative_to(package)
+        if "spk" not in path.parts and path.name != "digests.py":
+            text = text.replace("bias_mantissa", "mantissa_of_bias")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(text, "utf-8")
+    script = f"""
+        import onespike
+        from onespike.backends.digests import graph_digest
+        program = onespike.load({str(KEPT / "loihi.spk")!r})
+        assert program.circuit.graph["clock"].neuron.mantissa_of_bias.size
+        program.save("again.spk")
+        print(graph_digest(program.circuit.graph))
+    """
+    ran = subprocess.run([sys.executable, "-c", dedent(script)], cwd=tmp_path, capture_output=True)
+    recorded = json.loads(str(np.load(KEPT / "recording.npz")["header"]))["network"]
+    assert ran.stdout.decode().strip() == recorded, ran.stderr
+    onespike.load(KEPT / "loihi.spk").save(tmp_path / "here.spk")
+    assert (tmp_path / "again.spk").read_bytes() == (tmp_path / "here.spk").read_bytes()
+
+
+def test_each_record_has_as_many_fields_as_its_class():
+    for kind, record in SCHEMA.items():
+        assert len(record.__struct_fields__) == len(inspect.signature(kind).parameters), kind
 
 
 class Edit:
