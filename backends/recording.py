@@ -1,10 +1,11 @@
-"""A recording: the spikes of one run in Lava, and what they were made from."""
+"""A recording: the spikes of one run of a bundle, and what they were made from."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -17,7 +18,13 @@ from onespike.compiler.versioning import Migration, migrated
 
 FORMAT = "onespike recording"
 MIGRATIONS: tuple[Migration, ...] = ()  # each leads from one version of the header to the next
-DEVICES = {"cpu": "Lava's CPU models", "loihi2": "Loihi 2"}
+DEVICES = {
+    "cpu": "Lava's CPU models",
+    "loihi2": "Loihi 2",
+    "nest": "NEST",
+    "brian2": "Brian2",
+    "spinnaker": "SpiNNaker",
+}
 
 
 class Header(msgspec.Struct):
@@ -28,6 +35,7 @@ class Header(msgspec.Struct):
     inputs: str
     samples: int
     populations: list[str]
+    missed_resets: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +44,7 @@ class Recording:
 
     Steps count as if one copy of the network had taken all `samples`, one each period, with no
     latency to or from the host. `network` and `inputs` are the digests of what was deployed.
+    A device that resets its neurons by a forced spike leaves those out, and counts any it missed.
     """
 
     device: str
@@ -43,6 +52,7 @@ class Recording:
     inputs: str
     samples: int
     spikes: Mapping[str, Array]
+    missed_resets: int = 0
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Recording:
@@ -60,7 +70,8 @@ class Recording:
         for k, rows in enumerate(spikes.values()):
             if rows.shape[1:] != (2,) or rows.dtype.kind != "i":
                 raise ValueError(f'"spikes{k}" is missing, or is not rows of a step and a neuron')
-        return cls(header.device, header.network, header.inputs, header.samples, spikes)
+        origin = header.device, header.network, header.inputs, header.samples
+        return cls(*origin, spikes, header.missed_resets)
 
     def times(self, graph: SpikingGraph, first_sample: int = 0) -> Array:
         """The firing steps of all populations, as the CPU backend lays them out."""
@@ -72,26 +83,36 @@ class Recording:
         )
 
 
+def counts_and_steps(
+    population: Population, period: int, samples: int, rows: Array
+) -> tuple[Array, Array]:
+    """From `(step, neuron)` rows, how often each neuron fired for each sample, and one such step.
+
+    Both are `(samples, neurons)`, and steps are on each sample's own clock.
+    """
+    steps, neurons = rows.astype(np.int64).T
+    turns = ((steps - frame(population)) // period).clip(0, samples - 1)
+    slots, shape = turns * population.size + neurons, (samples, population.size)
+    counts = np.bincount(slots, minlength=samples * population.size)
+    times = np.zeros(len(counts), np.int64)
+    times[slots] = steps - turns * period
+    return counts.reshape(shape), times.reshape(shape)
+
+
 def firing_steps(
     population: Population, period: int, samples: int, rows: Array, first_sample: int = 0
 ) -> Array:
     """`(samples, neurons)`, each on its sample's own clock, from `(step, neuron)` rows."""
     assert population.window
-    steps, neurons = rows.astype(np.int64).T
-    turns = (steps - frame(population)) // period
-    slots = turns * population.size + neurons
-    counts = np.bincount(slots, minlength=samples * population.size)
-    times = np.zeros(len(counts), np.int16)
-    times[slots] = steps - turns * period
+    counts, times = counts_and_steps(population, period, samples, rows)
     first, last = population.window
     wrong = (counts != 1) | (times < first) | (times > last)
     if wrong.any():
-        slot = int(wrong.argmax())
-        sample, neuron = divmod(slot, population.size)
+        sample, neuron = slot = divmod(int(wrong.argmax()), population.size)
         what = f"at step {times[slot]}" if counts[slot] == 1 else f"{counts[slot]} times"
         raise MisfireError(
             f'in Lava, neuron {neuron} of "{population.name}" fired {what} for sample '
             f"{first_sample + sample}, not once in steps {first} to {last}; "
             "`onespike verify` finds the first spike that differs from the CPU's"
         )
-    return times.reshape(samples, population.size)
+    return times.astype(np.int16)

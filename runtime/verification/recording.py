@@ -1,20 +1,20 @@
-"""Compare Lava's spikes, from a run here or a recording made elsewhere, with the CPU's."""
+"""Compare a device's spikes, from a run in Lava here or from a recording, with the CPU's."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from onespike.backends.digests import graph_digest, inputs_digest
 from onespike.backends.lava import runner
 from onespike.backends.lava.emit import check_target
-from onespike.backends.recording import DEVICES, Recording
-from onespike.compiler.analysis.samples import Samples, as_samples, count
+from onespike.backends.recording import Recording
+from onespike.compiler.analysis.samples import Samples, count
 from onespike.compiler.errors import InputError
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.spiking import Population
@@ -23,59 +23,11 @@ from onespike.runtime.batches import in_batches
 from onespike.runtime.files import PathLike, read_arrays, reading
 from onespike.runtime.program import Program
 from onespike.runtime.simulation import Chunk
-
-Kind = Literal["early", "late", "missing", "extra", "shift"]
+from onespike.runtime.verification.comparison import Comparison as Comparison
+from onespike.runtime.verification.comparison import Kind, Mismatch
+from onespike.runtime.verification.rounding import TOLERANCES, compare_rounded
 
 _SHIFTS_TRIED = 32  # one for each period, so shifts of up to 16 periods are told as such
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    """A spike that differs. Steps are on the sample's own clock, as in `Program.trace`.
-
-    `expected` is the CPU's step and `observed` is Lava's, or None for a missing spike. In a
-    "shift", this and all later spikes of the population are off by the same number of steps.
-    """
-
-    kind: Kind
-    population: str
-    neuron: int
-    sample: int
-    expected: int
-    observed: int | None
-
-    @property
-    def step(self) -> int:
-        """The first step at which the two differ."""
-        if self.observed is None:
-            return self.expected
-        return self.observed if self.kind == "extra" else min(self.expected, self.observed)
-
-    def __str__(self) -> str:
-        where = f'population "{self.population}", neuron {self.neuron}, sample {self.sample}'
-        if self.observed is None:
-            return f"{where}: missing spike, due at step {self.expected}"
-        steps = f"at step {self.observed}, due at step {self.expected}"
-        if self.kind == "shift":
-            shift = self.observed - self.expected
-            return f"{where}: constant shift of {shift:+} from here on, first {steps}"
-        return f"{where}: {self.kind} spike {steps}"
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Of `spikes` neurons and samples, `mismatches` differ; `first` is the earliest in time."""
-
-    device: str
-    samples: int
-    populations: tuple[str, ...]
-    spikes: int
-    mismatches: int
-    first: Mismatch | None
-
-    @property
-    def device_name(self) -> str:
-        return DEVICES[self.device]
 
 
 def read_recording(path: PathLike) -> Recording:
@@ -94,12 +46,13 @@ def compare(
     """Compare the CPU's spikes for `x` with a `recording` or, without one, with a run in Lava."""
     graph = program.circuit.graph
     check_target(graph)
-    samples = as_samples(program.circuit.inputs, x)
+    samples = program.samples(x)
     if recording is not None:
         if not isinstance(recording, Recording):
             recording = read_recording(recording)
         _check_origin(program, samples, recording)
-        return _compare(program, samples, recording, executor)
+        judge = compare_rounded if recording.device in TOLERANCES else _compare
+        return judge(program, samples, recording, executor)
     work = partial(_run_and_compare, program, lava_python)
     parts = list(in_batches(work, samples, graph.neurons, executor))
     return replace(
@@ -150,9 +103,10 @@ def _compare(
     graph, period = program.circuit.graph, int(program.circuit.graph.period)
     names = tuple(name for name in graph.columns if name in recording.spikes)
     chunks = list(program.simulate(samples, partial(_times, names), executor=executor))
+    order = program.streamed(samples)[1]
     mismatches, firsts = 0, []
     for name in names:
-        expected = np.concatenate([chunk[name] for chunk in chunks])
+        expected = np.concatenate([chunk[name] for chunk in chunks])[order]
         difference = _Difference(graph[name], period, expected, recording.spikes[name])
         if differing := difference.count():
             mismatches += differing

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from onespike.compiler.ir.spiking import CLOCK
 from onespike.runtime.text import Summary, Table, several
+from onespike.runtime.verification.comparison import Comparison, Rounding
 from onespike.runtime.verification.findings import Findings
 
 
@@ -19,15 +21,7 @@ def of_report(report: Findings) -> Summary:
     if report.trials:
         facts["Guarantee"] = f"{_verdict(report.trials.passed)}: {report.trials}"
     if spikes := report.spikes:
-        found = f"{spikes.mismatches:,} of {spikes.spikes:,} spikes differ"
-        facts["Spikes"] = (
-            f"{_verdict(not spikes.mismatches)}: {found} between the simulator and "
-            f"{spikes.device_name}, on {several(spikes.samples, 'sample')}"
-        )
-        if len(spikes.populations) < len(report.program.circuit.graph.populations):
-            facts["Spikes"] += " (outputs only)"
-        if spikes.first:
-            facts["First mismatch"] = str(spikes.first)
+        facts |= _of_spikes(report, spikes)
     elif report.program.stats.chip:
         facts["Spikes"] = "not compared with Lava or a recording"
     if report.agreement is not None:
@@ -42,6 +36,42 @@ def of_report(report: Findings) -> Summary:
     return Summary(_headline(report), facts, table)
 
 
+def _of_spikes(report: Findings, spikes: Comparison) -> dict[str, str]:
+    graph, rounding = report.program.circuit.graph, spikes.rounding
+    found = (
+        f"{spikes.mismatches:,} of {spikes.spikes:,} spikes differ between the simulator and "
+        f"{spikes.device_name}, on {several(spikes.samples, 'frame' if graph.lanes else 'sample')}"
+    )
+    if rounding and rounding.largest:
+        found += f", by at most {several(rounding.largest, 'step')}"
+    if graph.columns.keys() - {CLOCK, *spikes.populations}:
+        found += " (outputs only)"
+    facts = {"Spikes": f"{_verdict(spikes.passed)}: {found}"}
+    if rounding:
+        facts["Device"] = (
+            f"{spikes.device_name} lacks the chip's arithmetic, so steps may differ; "
+            f"{_faults(rounding)}"
+        )
+        facts["Its outputs"] = (
+            f"{_verdict(rounding.accurate)}: error {rounding.error:.3g}, "
+            f"pass mark {report.pass_mark:.3g}"
+        )
+    if spikes.first:
+        facts["First mismatch"] = str(spikes.first)
+    return facts
+
+
+def _faults(rounding: Rounding) -> str:
+    faults = [f"rounding cannot explain {several(rounding.faults, 'spike')}"] * bool(
+        rounding.faults
+    )
+    faults += [f"it missed {several(rounding.missed_resets, 'reset')}"] * bool(
+        rounding.missed_resets
+    )
+    where = "where its own inputs put it" if rounding.replayed else "in its window"
+    return ", and ".join(faults) or f"each recorded neuron fired once, {where}"
+
+
 def _headline(report: Findings) -> str:
     """The verdict, with what was promised and what is lost."""
     parts = [f"error {report.error:.3g}, where at most {report.pass_mark:.3g} was promised"]
@@ -53,7 +83,10 @@ def _headline(report: Findings) -> str:
         )
     if report.far_rows:
         parts.append(f"run would refuse {several(len(report.far_rows), 'row')}")
-    if report.spike_mismatches:
+    if (spikes := report.spikes) and spikes.rounding:
+        did = "ran it to within rounding" if spikes.passed else "did not run it as it should"
+        parts.append(f"{spikes.device_name} {did}")
+    elif report.spike_mismatches:
         parts.append(f"{report.spike_mismatches:,} spikes differ")
     return f"{_verdict(report.passed).upper()}: {'; '.join(parts)}"
 
