@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networks
 import numpy as np
 import onnx
 import pytest
@@ -51,6 +52,16 @@ def test_commands_and_python(page):
         Path("block.py").write_text(block)
         outputs = runpy.run_path("block.py")["y"]
         assert np.mean(outputs.argmax(1) == np.load("y.npy")) > 0.95
+
+
+def test_going_on_with_flagged_rows(dense):
+    x = dense.x.copy()
+    x[5] = 1e3 * np.sign(x[5])
+    program = onespike.compile(networks.mlp(activation="Relu"), dense.x)
+    Path("page.py").write_text("".join(blocks("docs/accuracy.md", "python")))
+    made = runpy.run_path("page.py", {"onespike": onespike, "program": program, "x": x})
+    assert made["flagged"].tolist() == [5]
+    np.testing.assert_array_equal(made["action"], made["y"][-1])
 
 
 def test_deployment(dense):

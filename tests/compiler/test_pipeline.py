@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import onespike
+from onespike.backends import table
+from onespike.backends.backend import Backend
+from onespike.backends.cpu.simulator import Simulator
 from onespike.compiler import pipeline
 from onespike.compiler.analysis.bounds import Interval, bound_sums
 from onespike.compiler.errors import GraphError
@@ -17,6 +20,7 @@ from onespike.compiler.passes.importing import import_model
 from onespike.compiler.passes.temporal_coding import code_in_time
 from onespike.compiler.targets.ideal.lowering import IdealLowering
 from onespike.compiler.targets.ideal.model import NO_NOISE
+from onespike.compiler.targets.loihi.target import LOIHI
 
 MODEL = networks.resnet()
 X = networks.uniform(MODEL, 100)
@@ -82,3 +86,19 @@ def test_users_get_the_spiking_graph(residual):
     assert graph.size(weight="synapses") == stats.synapses
     graph.clear()
     assert residual.program.to_networkx().number_of_nodes()
+
+
+def test_a_new_backend_is_one_entry_in_the_table(dense, monkeypatch, tmp_path):
+    echo = Backend(
+        "echo",
+        LOIHI,
+        simulator=lambda graph, python: Simulator(graph),
+        bundle=lambda graph, given, record, **options: {"run.py": repr(sorted(record)).encode()},
+    )
+    monkeypatch.setattr(table, "BACKENDS", (*table.BACKENDS, echo))
+    program, x = dense.program, dense.x[:5]
+    np.testing.assert_array_equal(program.run(x, "echo"), program.run(x))
+    with program.stream("echo") as live:
+        np.testing.assert_array_equal(live.step(x[0]), program.run(x)[0])
+    script = onespike.deploy(program, x, tmp_path / "bundle", outputs_only=True, backend="echo")
+    assert script.read_text() == "['gemm2']"

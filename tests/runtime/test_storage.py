@@ -2,21 +2,21 @@
 
 import inspect
 import json
-import subprocess
-import sys
-from textwrap import dedent
 import os
 import random
 import stat
+import subprocess
+import sys
 from pathlib import Path
+from textwrap import dedent
 
 import numpy as np
 import onnx
 import pytest
 
 import onespike
-from onespike.runtime.spk.schema import SCHEMA
 from onespike.runtime.files import read_arrays, write_arrays, writing
+from onespike.runtime.spk.schema import SCHEMA
 
 KEPT = Path(__file__).parents[1] / "version1"
 X = np.load(KEPT / "x.npy")

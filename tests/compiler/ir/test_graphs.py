@@ -56,7 +56,9 @@ def test_a_spiking_graph_takes_a_cycle_only_if_it_is_marked(dense):
     graph = dense.program.circuit.graph
     first, second = graph.populations[2:4]
     weights = Dense(np.zeros((second.size, first.size), np.int16))
-    back = replace(graph.into(second.name)[0], source=second.name, target=first.name, synapses=weights)
+    back = replace(
+        graph.into(second.name)[0], source=second.name, target=first.name, synapses=weights
+    )
     with pytest.raises(GraphError, match="runs backwards"):
         replace(graph, projections=(*graph.projections, back))
     looped = (*graph.projections, replace(back, closes_loop=True))
