@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from onespike.runtime.embedding import decode_spikes as decode_spikes
     from onespike.runtime.embedding import encode_spikes as encode_spikes
     from onespike.runtime.embedding import lava_process as lava_process
+    from onespike.runtime.exporting import to_nir as to_nir
     from onespike.runtime.program import Program as Program
     from onespike.runtime.program import load as load
     from onespike.runtime.theory.approximate import Coding as Coding
@@ -51,6 +52,7 @@ else:
         "lava_process": "runtime.embedding",
         "load": "runtime.program",
         "run_trials": "runtime.verification.trials",
+        "to_nir": "runtime.exporting",
         "verify": "runtime.verification.verify",
     }
     __all__ = list(_HOMES)
