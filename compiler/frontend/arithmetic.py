@@ -120,6 +120,7 @@ def add(network: Network, a: Value, b: Value) -> Value:
         return apply(network, "Add", np.add, x, y)
     x, y = sorted((x, y), key=lambda each: rigidity(network, each.expression), reverse=True)
     host, guest = (network.short(network.affine(each.expression)) for each in (x, y))
+    host, guest = network.waiting(host, guest), network.waiting(guest, host)
     order = np.empty(x.cells.size, np.int64)
     order[x.cells] = y.cells
     return replace(x, value=network.summed([host, network.selected(guest, order, host.shape)]))

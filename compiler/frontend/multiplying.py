@@ -82,6 +82,7 @@ def product(network: Network, a: Tensor, b: Tensor, summed: int = 0) -> Tensor:
     )
     sizes = np.broadcast_shapes(*outer)
     sums = [_factor(network, x, math.prod(sizes + along)) for x in pair]
+    sums = [network.waiting(*sums), network.waiting(*sums[::-1])]
     if not summed and outer[0] == sizes:
         shape, units = sums[0].shape, left[..., 0]
         order = np.argsort(units, axis=None)

@@ -24,11 +24,12 @@ from onespike.compiler.frontend.domains import Domains
 from onespike.compiler.frontend.expressions import Affine, Expression, Refusal, Step, peeled
 from onespike.compiler.frontend.selections import Selection, is_permutation
 from onespike.compiler.ir.activations import IDENTITY, Activation
-from onespike.compiler.ir.layers import Layer, Term, Units
+from onespike.compiler.ir.layers import Layer, Product, Term, Units
 from onespike.compiler.ir.maps import Array, Conv, LinearMap, Shape, per_unit
 from onespike.compiler.ir.spiking import CLOCK
 
 _MOST_TERMS = 3  # a longer running sum gets a layer, or every reader would repeat all its terms
+_LONG_WAIT = 3  # layers; a spike that skips them needs a relay for each, at periods from 128 on
 _LONGEST_NAME = 60
 
 
@@ -56,6 +57,7 @@ class Network:
         self.compacted: dict[Hashable, tuple[Expression, Array]] = {}
         self._made: dict[Expression, Affine] = {}
         self._domains = Domains(self.layers)
+        self._depths: dict[str, int] = {}
         self._names = {CLOCK, *reserved}
         self._units = self._synapses = 0
 
@@ -67,6 +69,7 @@ class Network:
         limits.UNITS.check(self._units)
         limits.SYNAPSES.check(self._synapses)
         self.layers[layer.name] = layer
+        self._depths[layer.name] = self._depth(layer.terms) + 1
         self._names.add(layer.name)
         term = Term(layer.name, diagonal(np.array(1.0), layer.shape))
         return Affine(layer.name, layer.shape, (term,), np.zeros(layer.shape.size))
@@ -103,7 +106,11 @@ class Network:
         terms = []
         for source, first in x.terms:
             both = composed(first, weights)
-            if both is None:
+            # A product's readers repeat their synapses for each of its squares.
+            if both is None or (
+                isinstance(self.layers[source], Product)
+                and cost(both) > cost(first) + cost(weights)
+            ):
                 return self.mapped(self.held(x), weights, shape, label)
             terms.append(Term(source, both))
         bias = weights.apply(x.bias[None])[0] if x.bias.any() else np.zeros(shape.size)
@@ -153,6 +160,16 @@ class Network:
         """`x` with few enough terms to be added to."""
         heavy = sum(cost(term.map) > x.shape.size for term in x.terms)
         return self.held(x) if heavy >= _MOST_TERMS else x
+
+    def waiting(self, x: Affine, other: Affine) -> Affine:
+        """`x`, in a layer of its own if many more units would otherwise wait long for `other`."""
+        sources = {term.source for term in x.terms}
+        wide = sum(self.layers[source].shape.size for source in sources) >= 2 * x.shape.size
+        late = self._depth(other.terms) - self._depth(x.terms) >= _LONG_WAIT
+        return self.held(x) if wide and late else x
+
+    def _depth(self, terms: Iterable[Term]) -> int:
+        return max((self._depths[term.source] for term in terms), default=0)
 
     def held(self, x: Affine) -> Affine:
         """`x` as the values of a layer without activation."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -169,7 +170,24 @@ class Sparse(LinearMap):
         return csr_matrix((self.weights, (self.sources, self.targets)), shape=self.size)
 
     def apply(self, x: Array) -> Array:
-        return np.ascontiguousarray(x @ self.matrix().astype(x.dtype))
+        if self._picks is not None:
+            sources, gains = self._picks
+            return np.asarray(x.take(sources, axis=1) * gains.astype(x.dtype, copy=False))
+        return np.ascontiguousarray((self._transpose.astype(x.dtype, copy=False) @ x.T).T)
+
+    @cached_property
+    def _picks(self) -> tuple[Array, Array] | None:
+        """Each output's source and weight, if each has exactly one synapse."""
+        if len(self.targets) != self.outputs:
+            return None
+        sources, gains = np.full(self.outputs, -1), np.zeros(self.outputs)
+        sources[self.targets], gains[self.targets] = self.sources, self.weights
+        return (sources, gains) if (sources >= 0).all() else None
+
+    @cached_property
+    def _transpose(self) -> csr_matrix:
+        """Kept, as a loop applies its maps once a frame."""
+        return self.matrix().T.tocsr()
 
     def totals(self, weights: Array | None = None) -> Array:
         summed = self.weights if weights is None else weights

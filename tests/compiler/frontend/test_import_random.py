@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from expanding import expanded
 from importing import Net, imported, run
 from onnx.helper import make_attribute
 
@@ -24,8 +25,8 @@ UNARY = (
 class Grower:
     """Adds one random operator at a time. onnxruntime says what shape each result has."""
 
-    def __init__(self, seed):
-        self.net = Net(seed)
+    def __init__(self, seed, products=False):
+        self.net, self.products = Net(seed), products
         self.rng, self.op = self.net.rng, self.net.op
         self.opset = self.pick(9, 11, 13, 17, 19, 21)
         self.batch = self.pick("samples", "samples", 1, 3)
@@ -48,6 +49,8 @@ class Grower:
             if len(shape) > 1:
                 makers += [self.conv, self.conv, self.deconv, self.pool, self.pool]
                 makers += [self.pad, self.transpose, self.reduce, self.resize]
+            if self.products and self.pick(True, False):
+                makers = [self.gate, self.gate, self.softmax, self.norm, self.attend]
             y = self.pick(*makers)(x, shape)
             count = self.batch if self.batch != "samples" else 2
             (result,) = run(self.model(y), {"x": np.zeros((count, *self.sample), np.float32)})
@@ -86,6 +89,44 @@ class Grower:
     def join(self, x, shape):
         other = self.pick(*(name for name, own in self.shapes.items() if own == shape))
         return self.op(self.pick("Add", "Add", "Sub", "Sum", "Mean", "Max"), x, other)
+
+    def gate(self, x, shape):
+        """A product or a quotient with any earlier tensor that broadcasts to `x`, or its mean."""
+        fits = [
+            name
+            for name, own in self.shapes.items()
+            if len(own) == len(shape) and all(n in (1, m) for n, m in zip(own, shape, strict=True))
+        ]
+        other = self.pick(*fits)
+        if self.pick(True, False):
+            other = self.listed("ReduceMean", other, 18, axes=self.numbers(1, len(shape), 1))
+        if self.rng.random() < 0.25:
+            return self.op("Div", x, self.op("Add", self.op("Abs", other), 0.5))
+        other = self.op(self.pick("Sigmoid", "Tanh", "Identity"), other)
+        return self.op("Mul", *self.pick((x, other), (other, x)))
+
+    def softmax(self, x, shape):
+        kind, axes = self.pick("Softmax", "LogSoftmax", "sum"), self.numbers(1, len(shape), 1)
+        if kind == "sum":
+            return self.listed("ReduceLogSumExp", x, 18, axes=axes)
+        return self.op("Mul", self.op(kind, x, axis=axes[0]), 2.0)
+
+    def norm(self, x, shape):
+        if self.opset >= 17 and self.pick(True, False):
+            gain, offset = self.net.normal(2, shape[-1])
+            return self.op("LayerNormalization", x, gain, offset, epsilon=0.01)
+        if len(shape) > 1 and self.pick(True, False):
+            return self.op("InstanceNormalization", x, *self.net.normal(2, shape[0]), epsilon=0.01)
+        power = self.op("Mul", x, x)
+        power = self.listed("ReduceMean", power, 18, axes=self.numbers(1, len(shape), 1))
+        return self.op("Div", x, self.op("Sqrt", self.op("Add", power, 0.01)))
+
+    def attend(self, x, shape):
+        if len(shape) < 2 or math.prod(shape) * shape[-2] > 20_000:
+            return self.gate(x, shape)
+        swap = [*range(len(shape) - 1), len(shape), len(shape) - 1]
+        keys = self.op("Transpose", self.op("Tanh", x), perm=swap)
+        return self.op("Div", self.op("MatMul", x, keys), float(shape[-1]))
 
     def concat(self, x, shape):
         axis = self.pick(0, self.rng.integers(len(shape)))
@@ -193,3 +234,8 @@ class Grower:
 @pytest.mark.parametrize("seed", range(300))
 def test_a_random_graph_reproduces_onnxruntime(seed):
     imported(Grower(seed).grow(steps=3 + seed % 10))
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_a_random_graph_with_products_does_so_as_squares_too(seed):
+    expanded(Grower(seed, products=True).grow(steps=2 + seed % 7), count=20)

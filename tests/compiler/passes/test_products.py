@@ -49,6 +49,24 @@ def test_a_product_that_many_read_is_summed_once():
     assert [layer.shape.size for layer in graph.layers[2:]] == [16, 4, 300]
 
 
+def test_a_bottleneck_after_a_product_is_kept():
+    net = Net()
+    narrow = net.op("MatMul", net.op("Mul", "a", "b"), net.normal(40, 4))
+    graph = expanded(
+        net.build({"a": (40,), "b": (40,)}, net.op("MatMul", narrow, net.normal(4, 50)))
+    )
+    assert [layer.shape.size for layer in graph.layers[2:]] == [160, 4, 50]
+
+
+def test_a_wide_layer_is_summed_before_a_long_wait():
+    net = Net()
+    y = narrow = net.op("MatMul", "x", net.normal(40, 4))
+    for _ in range(3):
+        y = net.op("Tanh", net.op("MatMul", y, net.normal(4, 4)))
+    graph = imported(net.build((40,), net.op("Add", y, narrow)))
+    assert "x" not in graph.layers[-1].sources
+
+
 def test_a_maximum_reads_a_product():
     net = Net()
     y = net.op("MaxPool", net.op("Mul", "a", "b"), kernel_shape=[2, 2])
