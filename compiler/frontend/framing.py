@@ -23,7 +23,13 @@ from onespike.compiler.frontend.expressions import Mixing, Refusal
 from onespike.compiler.frontend.loops import LoopTracer, Memory
 from onespike.compiler.frontend.network import Network
 from onespike.compiler.frontend.nodes import Node, Value
-from onespike.compiler.frontend.recurrences import Recurrence, Results, held, with_axis
+from onespike.compiler.frontend.recurrences import (
+    Recurrence,
+    Results,
+    held,
+    runs_along_batch,
+    with_axis,
+)
 from onespike.compiler.frontend.refusals import Refused
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.frontend.tensors import Tensor
@@ -55,7 +61,7 @@ class LengthFinder(LoopTracer):
     """Traces a model that has no recurrence of several steps, and stops at the first one."""
 
     def recur(self, node: Node, recurrence: Recurrence) -> Results:
-        if recurrence.length > 1:
+        if recurrence.length > 1 and not runs_along_batch(recurrence):
             raise Recurs(recurrence.length)
         return super().recur(node, recurrence)
 

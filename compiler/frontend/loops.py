@@ -36,8 +36,10 @@ class Memory:
         flat, spread = Shape(1, 1, initial.size), []
         for part in parts:
             layer = network.free_name(name)
-            plain = Layout(Shape(1, 1, len(part)), np.arange(len(part)))
-            shape, order = network.layouts.get(layer) or plain
+            layout = network.layouts.get(layer)
+            if layout is None or layout.shape.size != len(part):
+                layout = Layout(Shape(1, 1, len(part)), np.arange(len(part)))
+            shape, order = layout
             elements = self.elements[layer] = part[order]
             units = np.full(initial.size, -1)
             units[elements] = np.arange(len(part))
@@ -143,7 +145,8 @@ class LoopTracer(Tracer):
                     way_on = "pair other tensors as the state"
                     self._record(refusal, Refused(carry.output, "", "", way_on))
         if len(self.parts) > known and not self.refused:
-            self.network.layouts.clear()
+            for state in (name for memory in self.memories.values() for name in memory.elements):
+                self.network.layouts.pop(state, None)
             raise Relayout
         return super()._close()
 

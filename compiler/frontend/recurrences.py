@@ -43,10 +43,14 @@ class Recurrence:
 Recur = Callable[[Node, Recurrence], Results]  # gives the last state, and the outputs of all steps
 
 
+def runs_along_batch(recurrence: Recurrence) -> bool:
+    return any(isinstance(x, Tensor) and x.batch > 1 and x.axis == 0 for x in recurrence.sequences)
+
+
 def unrolled(node: Node, recurrence: Recurrence) -> Results:
     """Each step as layers of its own."""
     network, length = node.network, recurrence.length
-    if any(isinstance(x, Tensor) and x.batch > 1 and x.axis == 0 for x in recurrence.sequences):
+    if runs_along_batch(recurrence):
         raise Refusal(
             "it runs along the axis on which the samples lie",
             "export the model with the samples along the first axis, as with batch_first=True",

@@ -23,8 +23,8 @@ _RUN_SAMPLES = 1024
 _WORTH_FREEING = 32  # fewer samples than this are run without trying to free a fixed batch
 
 # Two ways to run a model are compared on random samples of these sizes, as its own is unknown.
-_PROBE_SCALES = (0.01, 0.1, 0.3, 1.0, 1.0, 10.0, 255.0)
-_PROBE_TOLERANCE = 1e-3  # of a sample's largest result
+_PROBE_SCALES = (0.1, -0.3, 0.3, 1.0, -1.0, 1.0, 3.0)
+_PROBE_TOLERANCE = 1e-3  # of a sample's largest result, and of a result's range
 
 
 class Feed(NamedTuple):
@@ -54,6 +54,13 @@ class Carry(NamedTuple):
     def rows(self, tensor: Array) -> Array:
         blocks = tensor.reshape(*self.shape[: self.axis], -1, *self.shape[self.axis :])
         return np.moveaxis(blocks, self.axis, 0).reshape(-1, math.prod(self.shape))
+
+
+class Freed(NamedTuple):
+    """A model that gave each sample of a batch the results that it gives for that sample alone."""
+
+    source: Source
+    tested: bool  # the results differed from sample to sample, so a mix-up would have shown
 
 
 @dataclass(frozen=True)
@@ -126,8 +133,8 @@ class Source:
         return True
 
     @cached_property
-    def any_batch(self) -> Source | None:
-        """The same model for any number of samples, if it is seen to give each its own results."""
+    def any_batch(self) -> Freed | None:
+        """The model for any number of samples, unless random ones show that it differs."""
         from onespike.compiler.frontend.batching import free_batch  # onnx is slow to import
 
         free = self
@@ -142,7 +149,7 @@ class Source:
             apart = np.vstack([np.hstack(self._run(row)) for row in rows])
         except ModelError:
             return None
-        return free if _same_and_varied(together, apart) else None
+        return _compared(free, together, apart)
 
     @cached_property
     def fixed_batch(self) -> int:
@@ -197,8 +204,9 @@ class Source:
         if samples == (self.batch or 1):
             return self._run_at_once(rows)
         if step := self.fixed_batch:
-            if max(samples, in_all) >= _WORTH_FREEING and self.any_batch:
-                return self.any_batch._run(rows)
+            free = self.any_batch if max(samples, in_all) >= _WORTH_FREEING else None
+            if free and free.tested:
+                return free.source._run(rows)
             rows = _rows(rows, np.minimum(np.arange(samples + -samples % step), samples - 1))
         else:
             elements = sum(x.size for x in rows.values()) // samples
@@ -226,10 +234,11 @@ def _rows(arrays: Mapping[str, Array], which: int | slice | Array) -> dict[str, 
     return {name: x[which] for name, x in arrays.items()}
 
 
-def _same_and_varied(got: Array, want: Array) -> bool:
-    """Whether the rows agree, and differ enough from each other for a mix-up to have shown."""
+def _compared(free: Source, got: Array, want: Array) -> Freed | None:
     if got.shape != want.shape or not np.array_equal(np.isfinite(got), np.isfinite(want)):
-        return False
+        return None
     got, want = (np.where(np.isfinite(each), each, 0.0).astype(float) for each in (got, want))
-    allowed = _PROBE_TOLERANCE * abs(want).max(1, keepdims=True, initial=0)
-    return bool((abs(got - want) <= allowed).all() and (abs(want[::-1] - want) > 4 * allowed).any())
+    errors, largest = abs(got - want), abs(want).max(1, keepdims=True, initial=0)
+    if (errors > _PROBE_TOLERANCE * largest).any():
+        return None
+    return Freed(free, bool((errors.max(0) < _PROBE_TOLERANCE * np.ptp(want, axis=0)).any()))

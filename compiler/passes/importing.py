@@ -61,10 +61,11 @@ def _whole(source: Source, tracer: type[LoopTracer]) -> LayerGraph | list[Refuse
 
 def _one_frame(source: Source, frames: int) -> LayerGraph | CannotStream:
     """Tries each axis of the inputs that could hold the frames. The furthest failure is given."""
-    # One sequence is traced, so onnxruntime must show that a batch of them is kept apart.
-    single = source if source.fixed_batch == 1 else source.any_batch
-    if single is None:
-        return CannotStream("it was not seen to take one sequence as it does several")
+    # One sequence is traced, so onnxruntime must show that those of a batch are kept apart.
+    if source.fixed_batch != 1:
+        if source.any_batch is None:
+            return CannotStream("its results for a sequence depend on the batch that it is in")
+        source = source.any_batch.source
     failures = [CannotStream(f"not every input has an axis of its {frames:,} frames")]
     choices = (
         sorted((a for a, n in enumerate(feed.shape) if n % frames == 0), key=feed.shape.__getitem__)
@@ -72,7 +73,7 @@ def _one_frame(source: Source, frames: int) -> LayerGraph | CannotStream:
     )
     for axes in islice(product(*choices), _MOST_TRIES):
         try:
-            graph = trace(single, frames, partial(FrameTracer, axes=axes))
+            graph = trace(source, frames, partial(FrameTracer, axes=axes))
         except CannotStream as failure:
             failures.append(failure)
         else:
