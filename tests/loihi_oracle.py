@@ -67,13 +67,13 @@ def lif(size, du=4095, dv=0, vth=1, bias=0, exponent=0, v=0, period=0, start=0):
 class Builder:
     """Random graphs whose neurons fire once, at steps that hang on every bit of the potential."""
 
-    def __init__(self, seed, period, shape):
+    def __init__(self, seed, period, shape, first=1):
         self.rng, self.period, self.half = np.random.default_rng(seed), period, period // 2
         ring = np.arange(period)
         clock = lif(period, v=128 * (ring == 0))
         self.populations = [
             Population(CLOCK, Shape(1, 1, period), clock, Window(1, period)),
-            Population("x", shape, Given(), Window(1, self.half)),
+            Population("x", shape, Given(), Window(first, first + self.half - 1)),
         ]
         turn = Sparse(np.full(period, 2, np.int16), ring, (ring + 1) % period, period, period)
         self.projections = [Projection(CLOCK, CLOCK, turn, Pulse())]
@@ -89,7 +89,8 @@ class Builder:
         size = samples, self.populations[1].size
         steps = self.rng.integers(1, self.half + 1, size)
         blank = self.rng.random(size) < self.rng.choice([0, 0.5, 0.9, 1], (samples, 1))
-        return {"x": np.where(blank, 1, steps).astype(np.int16)}
+        late = self.populations[1].window.first - 1
+        return {"x": (late + np.where(blank, 1, steps)).astype(np.int32 if late else np.int16)}
 
     def weights(self, fan_in, *shape):
         """Small enough that a neuron's sum stays within a few thousand."""
@@ -99,8 +100,8 @@ class Builder:
     def dense(self, source, size):
         return Dense(self.weights(source.size, source.size, size))
 
-    def sparse(self, source, size):
-        sources, targets = np.nonzero(self.rng.random((source.size, size)) < 0.1)
+    def sparse(self, source, size, share=0.1):
+        sources, targets = np.nonzero(self.rng.random((source.size, size)) < share)
         order = self.rng.permutation(len(sources))
         weights = self.weights(source.size, len(sources))
         return Sparse(weights, sources[order], targets[order], source.size, size)

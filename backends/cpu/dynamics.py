@@ -1,53 +1,27 @@
-"""One step of Loihi's neuron, for numpy's arrays and for the kernel's vectors alike."""
+"""One step of Loihi's neuron, in plain integers: for the clock, and to explain a misfire."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from onespike.compiler.ir.maps import Array
-from onespike.compiler.jit import inlined
 from onespike.compiler.targets.hardware import Chip
-from onespike.compiler.targets.loihi.lif import DECAY_ONE, FORGETFUL
-
-SHIFT = DECAY_ONE.bit_length() - 1
+from onespike.compiler.targets.loihi.lif import DECAY_ONE
 
 
-@inlined
-def decay(x: Any, rate: int, gentle: bool, signed: bool) -> Any:
-    """`trunc(x * (4096 - rate) / 4096)`, within 32 bits.
-
-    It is quicker if `gentle`, where `x * rate` fits them, and if `x` is not `signed` but 0 or more.
-    """
-    if gentle:
-        whole, scaled = x, x * -rate
-    else:
-        whole, scaled = (
-            (x >> SHIFT) * (DECAY_ONE - rate),
-            (x & (DECAY_ONE - 1)) * (DECAY_ONE - rate),
-        )
-    return whole + (
-        (np.where(x < 0, scaled + (DECAY_ONE - 1), scaled) if signed else scaled) >> SHIFT
-    )
-
-
-@inlined
 def step(
-    u: Any,
-    v: Any,
-    fired: Any,
-    current: Any,
-    bias: Any,
-    du: int,
-    dv: int,
-    gentle: bool = False,
-    signed: bool = True,
-) -> tuple[Any, Any]:
+    u: Array, v: Array, fired: Array, current: Array, bias: Array, du: int, dv: int
+) -> tuple[Array, Array]:
     """The raw `u` and `v` one step later. The neurons that have just `fired` start from zero."""
-    u = current if du == FORGETFUL else current + decay(u, du + 1, gentle, signed)
-    return u, np.where(fired, 0, decay(v, dv, gentle, signed)) + (u + bias)
+    u = current + _decayed(u, du + 1)
+    return u, np.where(fired, 0, _decayed(v, dv)) + (u + bias)
+
+
+def _decayed(x: Array, rate: int) -> Array:
+    return np.asarray(np.sign(x) * (abs(x) * (DECAY_ONE - rate) // DECAY_ONE))
 
 
 class State(NamedTuple):

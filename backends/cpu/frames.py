@@ -72,6 +72,11 @@ class Frame:
         return raw_bias(self.lif)
 
     @cached_property
+    def earliest(self) -> int:
+        """The first phase in which a feed can arrive."""
+        return min((feed.phases.start for feed in self.feeds), default=0)
+
+    @cached_property
     def listens(self) -> int:
         """The number of phases up to the last in which a feed can arrive."""
         return max((feed.phases.stop for feed in self.feeds), default=0)
@@ -86,20 +91,17 @@ class Frame:
         return up, down
 
     @property
+    def totals(self) -> Array:
+        """The sum of each neuron's weights."""
+        return np.asarray((self._reach[0] - self._reach[1]).astype(np.int64))
+
+    @property
     def silent(self) -> int:
         """The first phases, with no pulse, if no input can make a neuron fire in them; else 0."""
         phases, lif = int(self.pulses.min(initial=self.listens)), self.lif
         rise = RAW * self._reach[0] * _sum_of_decay(lif.du + 1, phases)
         highest = rise + self.bias.clip(0) * _sum_of_decay(lif.dv, phases)
         return phases if highest.max() <= RAW * lif.vth else 0
-
-    @property
-    def rises(self) -> int:
-        """The phase from which no feed arrives, and clock and bias take no state below 0."""
-        if self.bias.min() < 0:
-            return self.period
-        lowers = RAW * self.drive < (-self.bias if self.lif.du == FORGETFUL else 0)
-        return int((self.pulses[lowers.any(1)] + 1).max(initial=self.listens))
 
     @cached_property
     def _extremes(self) -> tuple[float, float, float, float]:
@@ -133,11 +135,6 @@ class Frame:
     def can_overflow(self) -> bool:
         arriving, *states = self._extremes
         return arriving > self.chip.accumulator or max(states) > self.chip.potential
-
-    @property
-    def widest(self) -> float:
-        """A bound on the size of a raw potential that decays: one past the threshold does not."""
-        return max(self._extremes[2], RAW * self.lif.vth)
 
     def replay(self, times: Array) -> Iterator[State]:
         """Each step in full, unhurried and unbounded, for the sources' firing steps in `times`."""

@@ -6,34 +6,35 @@ one strip in four samples, which share its weights, or else four strips of a sam
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from onespike.backends.cpu.dynamics import step
-from onespike.backends.cpu.synapses import bundle, deliver, deliver_bundles, deliver_shared
+from onespike.backends.cpu.stepping import LANES, SPIKE, STEPPED, Lanes, step_frame
+from onespike.backends.cpu.synapses import (
+    Scratch,
+    bundle,
+    deliver_bundles,
+    deliver_rest,
+    deliver_rows,
+    deliver_singles,
+    deliver_taps,
+    list_spikes,
+)
 from onespike.backends.cpu.tables import BLOCK, BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
+    TO_NEAREST,
+    TO_ZERO,
     Pointer,
     advanced,
     any_of,
-    gather,
     load,
     pointer,
+    set_rounding,
     store,
 )
 from onespike.compiler.ir.maps import Array
-from onespike.compiler.jit import called, inlined, jit
-from onespike.compiler.targets.loihi.lif import FORGETFUL, RAW
-
-SPIKE = 1 << 20  # a tally grows by this plus the phase: it counts spikes, and times a single one
-
-
-class Scratch(NamedTuple):
-    inbox: Pointer  # `(period, TILE)`; all zeros between tiles
-    tallies: Pointer  # `(TILE,)`
-    bundles: Pointer  # for each sample of a block
-    cursors: Pointer  # `(period,)`
+from onespike.compiler.jit import inlined, jit
 
 
 @jit
@@ -42,6 +43,8 @@ def simulate(
     layers: Array,
     strips: Array,
     runs: Array,
+    singles: Array,
+    sources: Array,
     matrices: Array,
     rows: Array,
     narrow: Array,
@@ -52,21 +55,31 @@ def simulate(
 
     Returns the first sample that misfired and its first such layer, or the number of samples.
     """
-    room = 0
+    room = listed = taps = 0
     for layer in layers:
-        room = max(room, layer.room)
-    inbox = np.zeros(schedule.shape[1] * TILE + LINE, np.int16)
-    lists = np.empty(TILE + schedule.shape[1] + BLOCK * room * (1 + BUNDLE), np.int32)
-    tables = Tables(layers, strips, runs, matrices, rows, narrow, drives, schedule)
-    return _blocks(times, tables, inbox, lists)
+        room, listed, taps = max(room, layer.room), max(listed, layer.listed), max(taps, layer.taps)
+    period, block = schedule.shape[1], max(SLOTS, min(len(times), BLOCK))
+    vectors = np.zeros((period + 1 + 2 * taps) * TILE + LINE, np.int16)
+    lists = np.empty(TILE + period + listed + 1 + block * room * (1 + BUNDLE), np.int32)
+    spikes = np.empty(SLOTS * listed + 1, np.int64)
+    tables = Tables(
+        layers, strips, runs, singles, sources, matrices, rows, narrow, drives, schedule
+    )
+    set_rounding(TO_ZERO)
+    outcome = _blocks(times, tables, vectors, lists, spikes, listed)
+    set_rounding(TO_NEAREST)
+    return outcome
 
 
 @inlined
-def _blocks(times: Array, tables: Tables, inbox: Array, lists: Array) -> tuple[int, int]:
-    samples, stride = times.shape
-    aligned = advanced(pointer(inbox), -np.int64(inbox.ctypes.data) % LINE // inbox.itemsize)
-    cursors = advanced(pointer(lists), len(lists) - tables.schedule.shape[1])
-    scratch = Scratch(aligned, pointer(lists), advanced(pointer(lists), TILE), cursors)
+def _blocks(
+    times: Array, tables: Tables, vectors: Array, lists: Array, spikes: Array, listed: int
+) -> tuple[int, int]:
+    (samples, stride), period = times.shape, tables.schedule.shape[1]
+    inbox = advanced(pointer(vectors), -np.int64(vectors.ctypes.data) % LINE // vectors.itemsize)
+    cursors, starts = advanced(pointer(lists), TILE), advanced(pointer(lists), TILE + period)
+    bundles, taps = advanced(starts, listed + 1), advanced(inbox, (period + 1) * TILE)
+    scratch = Scratch(inbox, pointer(lists), bundles, cursors, pointer(spikes), starts, taps)
     done = 0
     while done < samples:
         block = max(1, min((samples - done) // SLOTS * SLOTS, BLOCK))
@@ -88,14 +101,17 @@ def _blocks(times: Array, tables: Tables, inbox: Array, lists: Array) -> tuple[i
 @inlined
 def _admit(times: Pointer, stride: int, block: int, layer: Any) -> int:
     """The first sample with a given step outside the window, or `block`. See `_collect`."""
-    first, last, faulty = np.int16(layer.first), np.int16(layer.last), block
+    faulty, first, last = block, layer.first, layer.last
     for sample in range(block):
         steps, moved = advanced(times, sample * stride + layer.column), False
-        for neuron in range(layer.neurons):
-            inside = min(max(steps[neuron], first), last)
-            moved |= inside != steps[neuron]
-            steps[neuron] = inside
-        faulty = min(faulty, sample) if moved else faulty
+        for at in range(0, layer.neurons - STRIP + 1, STRIP):
+            moved |= any_of((load(steps, at, STRIP) < first) | (load(steps, at, STRIP) > last))
+        for neuron in range(layer.neurons // STRIP * STRIP, layer.neurons):
+            moved |= not first <= steps[neuron] <= last
+        if moved:
+            faulty = min(faulty, sample)
+            for neuron in range(layer.neurons):
+                steps[neuron] = min(max(steps[neuron], first), last)
     return faulty
 
 
@@ -104,15 +120,20 @@ def _population(
     times: Pointer, stride: int, block: int, tables: Tables, number: int, scratch: Scratch
 ) -> int:
     """Simulate one layer for a block of samples. Returns the first that misfired, or `block`."""
-    layer = tables.layers[number]
-    for at in range(max(block, SLOTS) * layer.room * (1 + BUNDLE)):
-        scratch.bundles[at] = 0
-    for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
-        for sample in range(block):
-            bundle(advanced(times, sample * stride), sample, layer, matrix, scratch)
-    if block == 1:
-        return 0 if _alone(times, tables, number, scratch) else 1
-    return _together(times, stride, block, tables, number, scratch)
+    layer, faulty = tables.layers[number], block
+    share = min(block, SLOTS) if layer.sources else block  # spikes are listed for a single tile
+    for first in range(0, block, share):
+        steps = advanced(times, first * stride)
+        for at in range(max(share, SLOTS) * layer.room * (1 + BUNDLE)):
+            scratch.bundles[at] = 0
+        for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
+            for sample in range(share):
+                bundle(advanced(steps, sample * stride), sample, layer, matrix, scratch)
+        if block == 1:
+            return 0 if _alone(times, tables, number, scratch) else 1
+        sample = _together(steps, stride, share, tables, number, scratch)
+        faulty = min(faulty, first + sample) if sample < share else faulty
+    return faulty
 
 
 @inlined
@@ -120,14 +141,17 @@ def _alone(times: Pointer, tables: Tables, number: int, scratch: Scratch) -> boo
     """Tiles of four strips in one sample. Tells whether it misfired."""
     layer, misfired = tables.layers[number], False
     strips = tables.strips[layer.strip : layer.strip + layer.strips]
+    list_spikes(times, 0, 1, layer, tables, scratch)
     for first in range(0, layer.strips, SLOTS):
         last = min(first + SLOTS, layer.strips) - 1
         held = first, min(first + 1, last), min(first + 2, last), last  # spares repeat the last
         for slot in range(1 + last - first):
-            deliver(advanced(scratch.inbox, slot * STRIP), times, strips[first + slot], tables)
+            inbox = advanced(scratch.inbox, slot * STRIP)
+            deliver_rows(inbox, strips[first + slot], tables, scratch)
+            deliver_singles(inbox, times, 0, 1, strips[first + slot], tables)
         for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
             deliver_bundles(scratch, 0, layer, matrix, tables, held, 0)
-        _neurons(scratch, tables, number, held)
+        _neurons(scratch, times, 0, tables, number, held)
         for slot in range(1 + last - first):
             tallies = advanced(scratch.tallies, slot * STRIP)
             misfired |= _collect(tallies, times, strips[first + slot], layer)
@@ -140,17 +164,22 @@ def _together(
 ) -> int:
     """Tiles of one strip in four samples, or in more where a narrow last strip leaves room."""
     layer, faulty = tables.layers[number], block
-    for index in range(layer.strips):
+    list_spikes(times, stride, SLOTS, layer, tables, scratch)
+    index = -layer.parts
+    for _ in range(layer.strips):
+        index += layer.parts  # first all strips that share their rows, while those are in the cache
+        index = index if index < layer.strips else index - layer.strips + 1
         strip = tables.strips[layer.strip + index]
         room = SLOTS * (layer.packs if index == layer.strips - 1 else 1)
         for first in range(0, block, room):
-            samples = min(room, block - first)
-            deliver_shared(scratch.inbox, advanced(times, first * stride), stride, strip, tables)
+            samples, tile = min(room, block - first), advanced(times, first * stride)
+            deliver_rows(scratch.inbox, strip, tables, scratch)
+            deliver_singles(scratch.inbox, tile, stride, SLOTS, strip, tables)
             for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
                 for pack in range(samples // SLOTS):
                     held = index + pack, index + pack, index + pack, index + pack
                     deliver_bundles(scratch, first + pack * SLOTS, layer, matrix, tables, held, 1)
-            _neurons(scratch, tables, number, (index, index, index, index))
+            _neurons(scratch, tile, stride, tables, number, (index, index, index, index))
             for sample in range(samples):
                 lane = sample % SLOTS * STRIP + sample // SLOTS * strip.neurons
                 steps = advanced(times, (first + sample) * stride)
@@ -160,67 +189,22 @@ def _together(
 
 
 @inlined
-def _neurons(scratch: Scratch, tables: Tables, number: int, strips: Slots) -> None:
+def _neurons(
+    scratch: Scratch, times: Pointer, stride: int, tables: Tables, number: int, strips: Slots
+) -> None:
+    """Make the deliveries that take a whole tile at once, and step it through its frame."""
     layer, schedule = tables.layers[number], tables.schedule[number]
+    if layer.taps:
+        deliver_taps(scratch, times, stride, strips, layer, tables)
+    if layer.total >= 0:
+        deliver_rest(scratch.inbox, strips, layer, tables)
     drives, size = advanced(pointer(tables.drives), layer.drive * STRIP), layer.drives * STRIP
     at = strips[0] * size, strips[1] * size, strips[2] * size, strips[3] * size
-    _frame_by_kind(scratch, drives, at, pointer(schedule), len(schedule), layer)
-
-
-@called
-def _frame_by_kind(
-    scratch: Scratch, drives: Pointer, at: Slots, schedule: Pointer, period: int, layer: Any
-) -> None:
-    """The same neuron in every branch: constants let the compiler drop what a kind does not use."""
-    tile = scratch, drives, at, schedule, period, layer
-    if layer.du == FORGETFUL and layer.dv == 0:
-        _frame(*tile, FORGETFUL, 0, True)
-    elif layer.du == FORGETFUL and layer.gentle:
-        _frame(*tile, FORGETFUL, layer.dv, True)
-    elif layer.du == FORGETFUL:
-        _frame(*tile, FORGETFUL, layer.dv, False)
-    elif layer.du == layer.dv == 0:
-        _frame(*tile, 0, 0, True)
-    else:
-        _frame(*tile, layer.du, layer.dv, False)
-
-
-@inlined
-def _frame(
-    scratch: Scratch,
-    drives: Pointer,
-    at: Slots,
-    schedule: Pointer,
-    period: int,
-    layer: Any,
-    du: int,
-    dv: int,
-    gentle: bool,
-) -> None:
-    """Step a tile through its frame, which empties the inbox, and tally each neuron's spikes.
-
-    The three loops take the same step. The first and the last leave out what cannot happen in them.
-    """
-    inbox, bias, threshold = scratch.inbox, gather(drives, at, STRIP), layer.threshold
-    u = v = tally = zero = bias * 0
-    for phase in range(layer.silent):
-        current = (zero + load(inbox, phase * TILE, TILE)) * RAW
-        store(inbox, phase * TILE, zero)
-        u, v = step(u, v, zero > 0, current, bias, du, dv, gentle, True)
-    now, rises = layer.silent, layer.rises
-    while now < rises or (now < period and any_of((v if du == FORGETFUL else u | v) < 0)):
-        current = (zero + load(inbox, now * TILE, TILE)) * RAW
-        store(inbox, now * TILE, zero)
-        clock = gather(advanced(drives, schedule[now] * STRIP), at, STRIP) - bias
-        tally = np.where(v > threshold, tally + (SPIKE + now - 1), tally)
-        u, v = step(u, v, v > threshold, current + clock, bias, du, dv, gentle, True)
-        now += 1
-    for phase in range(now, period):
-        clock = gather(advanced(drives, schedule[phase] * STRIP), at, STRIP) - bias
-        tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
-        # Asked anew, as AVX-512 has too few registers to keep the outcome for a whole tile.
-        u, v = step(u, v, v >= threshold + 1, clock, bias, du, dv, gentle, False)
-    store(scratch.tallies, 0, np.where(v > threshold, tally + (SPIKE + period - 1), tally))
+    for lane in range(0, TILE, LANES):
+        inbox, tallies = advanced(scratch.inbox, lane), advanced(scratch.tallies, lane)
+        lanes = Lanes(inbox, tallies, drives, at[:STEPPED], pointer(schedule), len(schedule))
+        step_frame(lanes, layer)
+        at = at[STEPPED:] + at[:STEPPED]
 
 
 @inlined

@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from onespike.backends.cpu import wiring
 from onespike.backends.cpu.formats import window
 from onespike.backends.cpu.frames import Feed, Frame
 from onespike.backends.cpu.tables import (
     BLOCK,
     BUNDLE,
     LINE,
+    SINGLE,
     SLOTS,
     STRIP,
     Layer,
     Matrix,
     Run,
+    Source,
     Strip,
     Tables,
     records,
 )
-from onespike.backends.cpu.wiring import by_strip, cut, wire
-from onespike.compiler.ir.maps import Array, Conv, Dense, Shape
+from onespike.backends.cpu.wiring import Wiring, by_strip, cut
+from onespike.compiler.ir.maps import Array, Conv, Dense, Shape, Sparse
 from onespike.compiler.ir.spiking import SpikingGraph
-from onespike.compiler.targets.loihi.lif import DECAY_ONE, RAW
+from onespike.compiler.targets.loihi.lif import RAW
+
+# Measured on a Zen 5: a row takes 0.75 ns for each spike that is listed, and a single synapse 0.4.
+_SINGLES_IN_A_ROW = 2  # fewer synapses than this for each row are delivered singly
+_FULL = 0.4  # a sparse map that needs this share of a dense one's rows is faster as one
+_TAP_PHASES = 64  # a tap takes time for each phase, and with more of them rows are faster
 
 
 def plan(graph: SpikingGraph, names: Sequence[str], frames: Mapping[str, Frame]) -> Tables:
@@ -42,6 +50,8 @@ def plan(graph: SpikingGraph, names: Sequence[str], frames: Mapping[str, Frame])
         records(Layer, np.array(layers)),
         records(Strip, planner.strips.joined()),
         records(Run, planner.runs.joined()),
+        np.concatenate(planner.singles),
+        records(Source, planner.sources.joined()),
         records(Matrix, planner.matrices.joined()),
         planner.rows.joined(),
         planner.narrow.joined(),
@@ -53,7 +63,7 @@ def plan(graph: SpikingGraph, names: Sequence[str], frames: Mapping[str, Frame])
 class _Pile:
     """Rows that are to become one table."""
 
-    def __init__(self, width: int, dtype: type[np.integer[Any]]) -> None:
+    def __init__(self, width: int, dtype: type[np.number[Any]]) -> None:
         self.width, self.dtype, self.length = width, dtype, 0
         self.parts = [np.zeros(0, dtype)]
 
@@ -77,44 +87,93 @@ def _packed(values: Array, edges: Array, packs: int) -> Array:
     """The values by strip, and the last strip's again in each further place that it can take."""
     strips, width = by_strip(values, edges), edges[-1] - edges[-2]
     moved = (np.roll(strips[-1:], pack * width, axis=2) for pack in range(1, packs))
-    return np.concatenate([strips, *moved])
+    return np.concatenate([strips, *moved]) if packs > 1 else strips
+
+
+def _side_by_side(values: Array, edges: Array, packs: int) -> Array:
+    """The values by strip, with the last strip's in all the places that it can take."""
+    strips, last = _packed(values, edges, packs), len(edges) - 2
+    strips[last] = strips[last:].sum(0)
+    return strips[: last + 1]
+
+
+class _Feeds(NamedTuple):
+    """A population's feeds, by the way in which their spikes are delivered."""
+
+    dense: list[Feed]
+    rows: list[tuple[Feed, Wiring]]
+    singles: list[tuple[Feed, Wiring]]
+    taps: list[tuple[Feed, Wiring]]
+
+    @classmethod
+    def of(cls, frame: Frame, edges: Array) -> _Feeds:
+        feeds = cls([], [], [], [])
+        for feed in frame.feeds:
+            synapses = feed.synapses
+            if isinstance(synapses, Dense):
+                feeds.dense.append(feed)
+            elif not isinstance(synapses, Conv):
+                feeds._add_sparse(feed, synapses.unrolled(), edges)
+            elif (
+                synapses.groups == synapses.source.channels == synapses.target.channels > STRIP // 2
+                and frame.listens - frame.earliest <= _TAP_PHASES
+            ):
+                feeds.taps.append((feed, wiring.taps(synapses, edges)))
+            else:
+                feeds.rows.append((feed, wiring.conv_rows(synapses, edges)))
+        return feeds
+
+    def _add_sparse(self, feed: Feed, sparse: Sparse, edges: Array) -> None:
+        pairs = np.sort(wiring.strips_of(sparse, edges) * sparse.inputs + sparse.sources)
+        rows = np.count_nonzero(np.diff(pairs, prepend=-1))
+        if len(pairs) <= _SINGLES_IN_A_ROW * rows:
+            self.singles.append((feed, wiring.singles(sparse, edges)))
+        elif rows < _FULL * sparse.inputs * (len(edges) - 1):
+            self.rows.append((feed, wiring.sparse_rows(sparse, edges)))
+        else:
+            weights = np.zeros(sparse.size, sparse.weights.dtype)
+            weights[sparse.sources, sparse.targets] = sparse.weights
+            self.dense.append(feed._replace(synapses=Dense(weights)))
 
 
 class _Planner:
     def __init__(self) -> None:
         self.strips = _Pile(len(Strip._fields), np.int64)
         self.runs = _Pile(len(Run._fields), np.int64)
+        self.singles, self.single = [np.zeros(0, SINGLE)], 0
+        self.sources = _Pile(len(Source._fields), np.int64)
         self.matrices = _Pile(len(Matrix._fields), np.int64)
         self.rows = _Pile(STRIP, np.int16)
         self.narrow = _Pile(STRIP, np.int8)
-        self.drives = _Pile(STRIP, np.int32)
+        self.drives = _Pile(STRIP, np.float32)
 
     def add(self, layer: Layer, frame: Frame) -> Layer:
-        dense = [feed for feed in frame.feeds if isinstance(feed.synapses, Dense)]
-        others = [feed for feed in frame.feeds if not isinstance(feed.synapses, Dense)]
-        convolved = any(isinstance(feed.synapses, Conv) for feed in others)
-        edges = cut(frame.population.shape if convolved else Shape(1, 1, layer.neurons))
-        strips = _columns(layer.column + edges[:-1], np.diff(edges), *self._wire(others, edges))
-        packs = 1 if others else min(STRIP // (edges[-1] - edges[-2]), BLOCK // SLOTS)
-        drives = _packed(np.vstack([frame.bias, frame.bias + RAW * frame.drive]), edges, packs)
-        drives[len(strips) - 1] = drives[len(strips) - 1 :].sum(0)
+        convolved = any(isinstance(feed.synapses, Conv) for feed in frame.feeds)
+        shape = frame.population.shape if convolved else Shape(1, 1, layer.neurons)
+        edges = cut(shape)
+        feeds = _Feeds.of(frame, edges)
+        layer = self._with_runs(layer, feeds, edges)
+        only_dense = len(feeds.dense) == len(frame.feeds)
+        packs = min(STRIP // (edges[-1] - edges[-2]), BLOCK // SLOTS) if only_dense else 1
+        if len(feeds.singles) < len(frame.feeds):
+            totals = _side_by_side(frame.totals[None], edges, packs)
+            layer = layer._replace(total=self.rows.add(totals))
+        drives = np.vstack([frame.bias, frame.bias + RAW * frame.drive], dtype=np.int32)
         layer = layer._replace(
             last=min(layer.last, frame.start + frame.period - 1),
             start=frame.start,
             silent=frame.silent,
+            earliest=frame.earliest,
             listens=frame.listens,
-            rises=frame.rises,
             du=frame.lif.du,
             dv=frame.lif.dv,
             threshold=RAW * frame.lif.vth,
-            gentle=frame.lif.dv * frame.widest + DECAY_ONE < 2**31,
-            strip=self.strips.add(strips),
-            strips=len(strips),
+            parts=-(-shape.channels // STRIP) if convolved else 1,
             packs=packs,
-            drive=self.drives.add(drives[: len(strips)]),
-            drives=drives.shape[1],
+            drive=self.drives.add(_side_by_side(drives, edges, packs)),
+            drives=len(drives),
         )
-        return self._with_dense(layer, dense, edges) if dense else layer
+        return self._with_dense(layer, feeds.dense, edges) if feeds.dense else layer
 
     def _with_dense(self, layer: Layer, feeds: list[Feed], edges: Array) -> Layer:
         matrices, taken = [], 0
@@ -127,10 +186,8 @@ class _Planner:
                     column=feed.columns.start,
                     sources=len(weights),
                     shift=feed.shift,
-                    earliest=feed.phases.start,
                     scale=feed.scale,
                     narrow=self.narrow.add(_packed(narrow, edges, layer.packs)),
-                    total=self.rows.add(_packed(weights.sum(0)[None], edges, layer.packs)),
                     lists=taken,
                     room=room,
                 )
@@ -139,18 +196,32 @@ class _Planner:
         first = self.matrices.add(np.array(matrices))
         return layer._replace(matrix=first, matrices=len(matrices), room=taken)
 
-    def _wire(self, feeds: list[Feed], edges: Array) -> tuple[Array, Array]:
-        """Each strip's first run, and its number of runs."""
-        owners, runs = [np.zeros(0, int)], [np.zeros((0, len(Run._fields)), int)]
-        for feed in feeds:
-            wiring = wire(feed.synapses, edges)
-            column, row = (
-                feed.columns.start + wiring.source,
-                self.rows.add(wiring.rows) + wiring.row,
+    def _with_runs(self, layer: Layer, feeds: _Feeds, edges: Array) -> Layer:
+        """The layer with its strips, their runs, and the sources that it lists."""
+        runs, listed = [np.zeros((0, 1 + len(Run._fields)), int)], 0
+        layer = layer._replace(source=self.sources.length, sources=len(feeds.rows))
+
+        def add(kind: int, feed: Feed, wired: Wiring, source: int, first: int) -> None:
+            fields = source + wired.source, wired.length, first + wired.first, feed.shift
+            runs.append(_columns(3 * wired.strip + kind, *fields))
+
+        for feed, wired in feeds.rows:
+            add(0, feed, wired, listed, self.rows.add(wired.table))
+            self.sources.add(
+                np.array(Source(feed.columns.start, feed.synapses.size[0], feed.shift))
             )
-            owners.append(wiring.strip)
-            runs.append(_columns(column, wiring.sources, row, feed.shift))
-        owner = np.concatenate(owners)
-        counts = np.bincount(owner, minlength=len(edges) - 1)
-        first = self.runs.add(np.concatenate(runs)[np.argsort(owner, kind="stable")])
-        return first + counts.cumsum() - counts, counts
+            listed += feed.synapses.size[0]
+        for feed, wired in feeds.singles:
+            add(1, feed, wired, feed.columns.start, self.single)
+            self.singles.append(wired.table)
+            self.single += len(wired.table)
+        for feed, wired in feeds.taps:
+            add(2, feed, wired, feed.columns.start, self.rows.add(wired.table))
+        joined = np.concatenate(runs)
+        counts = np.bincount(joined[:, 0], minlength=3 * (len(edges) - 1))
+        first = self.runs.add(joined[np.argsort(joined[:, 0], kind="stable"), 1:])
+        firsts = (first + counts.cumsum() - counts).reshape(-1, 3)
+        strips = _columns(layer.column + edges[:-1], np.diff(edges), *firsts.T)
+        return layer._replace(
+            strip=self.strips.add(strips), strips=len(strips), listed=listed, taps=counts[2]
+        )

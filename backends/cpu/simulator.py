@@ -16,7 +16,7 @@ from onespike.compiler.errors import GraphError, InputError, MisfireError
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.spiking import CLOCK, Given, Population, SpikingGraph
 from onespike.compiler.targets.hardware import chip_of
-from onespike.compiler.targets.loihi.lif import RAW
+from onespike.compiler.targets.loihi.lif import RAW, step_type
 
 
 class Fault(NamedTuple):
@@ -31,6 +31,7 @@ class Simulator:
     def __init__(self, graph: SpikingGraph) -> None:
         self.graph, self._chip = graph, chip_of(graph)
         self._neurons = graph.neurons
+        self._type = step_type(max(p.window.last for p in graph.populations if p.window))
         self._clock = run_clock(graph) if CLOCK in graph.columns else np.zeros(0, int)
         self._layers = [p for p in graph.populations if p.name != CLOCK]
         self._inputs = [p for p in self._layers if isinstance(p.neuron, Given)]
@@ -71,7 +72,7 @@ class Simulator:
 
     def _start(self, given: Mapping[str, Array]) -> Array:
         samples = len(next(iter(given.values()), ()))
-        times = np.empty((samples, self._neurons), np.int16)
+        times = np.empty((samples, self._neurons), self._type)
         times[:, self.graph.columns.get(CLOCK, slice(0))] = self._clock
         for population in self._inputs:
             steps, columns = given.get(population.name), self.graph.columns[population.name]
@@ -80,7 +81,7 @@ class Simulator:
                     f'population "{population.name}" needs firing steps, '
                     f"of the shape {(samples, population.size)}"
                 )
-            if steps.dtype != np.int16:
+            if steps.dtype != np.int16 and steps.dtype != self._type:
                 steps = np.where(_outside(population, steps), -1, steps)
             times[:, columns] = steps
         return times

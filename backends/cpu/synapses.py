@@ -2,18 +2,26 @@
 
 The `inbox` holds a tile's 16-bit accumulators, `(phases, SLOTS, STRIP)`. An add to memory must
 wait for the last one to the same place, so the slots take turns.
+
+The spikes of a layer's earliest phase, where zeros fire, are often the most. They may be left out:
+as every source fires once, they bring the weight that no other does, which `deliver_rest` adds.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from onespike.backends.cpu.stepping import LANES
 from onespike.backends.cpu.tables import BUNDLE, SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
     Pointer,
     Vector,
     advanced,
+    any_of,
     bits_of,
+    gather,
     in_pairs,
     load,
     lowest_bit,
@@ -22,6 +30,19 @@ from onespike.backends.cpu.vectors import (
 )
 from onespike.compiler.jit import inlined
 
+_HALF = STRIP // 2
+_PLACE = 24  # a listed spike has its place in the inbox in this many bits, and its row above them
+
+
+class Scratch(NamedTuple):
+    inbox: Pointer  # `(period + 1, TILE)`; all zeros between tiles
+    tallies: Pointer  # `(TILE,)`
+    bundles: Pointer  # for each sample of a block
+    cursors: Pointer  # `(period,)`
+    spikes: Pointer  # listed for the samples of a tile, in the order of their neurons
+    starts: Pointer  # for each listed neuron, the number of spikes before its own
+    taps: Pointer  # `(taps, 2, TILE)`: phases and weights
+
 
 @inlined
 def _add(inbox: Pointer, phase: int, weights: Vector) -> None:
@@ -29,27 +50,101 @@ def _add(inbox: Pointer, phase: int, weights: Vector) -> None:
 
 
 @inlined
-def deliver(inbox: Pointer, times: Pointer, strip: Any, tables: Tables) -> None:
-    """One sample's spikes to one slot, by the strip's own runs."""
-    for index in range(strip.run, strip.run + strip.runs):
-        run = tables.runs[index]
-        phases, steps = advanced(inbox, run.shift * TILE), advanced(times, run.column)
-        rows = advanced(pointer(tables.rows), run.row * STRIP)
-        for source in range(run.sources):
-            _add(phases, steps[source], load(rows, source * STRIP, STRIP))
+def list_spikes(
+    times: Pointer, stride: int, samples: int, layer: Any, tables: Tables, scratch: Scratch
+) -> None:
+    """List the spikes after the earliest phase, for runs of rows. Each sample has its own slot."""
+    spikes, starts, top, listed = scratch.spikes, scratch.starts, 0, 0
+    for source in tables.sources[layer.source : layer.source + layer.sources]:
+        steps, earliest = advanced(times, source.column), layer.earliest - source.shift
+        neurons, start = source.neurons, source.shift * TILE + (listed * STRIP << _PLACE)
+        for neuron in range(neurons):
+            starts[listed + neuron] = top
+            for slot in range(samples):
+                step = advanced(steps, slot * stride)[neuron]
+                spikes[top] = start + step * TILE + slot * STRIP
+                top += step > earliest
+            start += STRIP << _PLACE
+        listed += neurons
+    starts[listed] = top
 
 
 @inlined
-def deliver_shared(inbox: Pointer, times: Pointer, stride: int, strip: Any, tables: Tables) -> None:
-    """As `deliver`, with a sample of its own in every slot."""
-    for index in range(strip.run, strip.run + strip.runs):
+def deliver_rows(inbox: Pointer, strip: Any, tables: Tables, scratch: Scratch) -> None:
+    """The listed spikes, by a strip's runs of rows."""
+    for index in range(strip.rows, strip.singles):
         run = tables.runs[index]
-        phases, steps = advanced(inbox, run.shift * TILE), advanced(times, run.column)
-        rows = advanced(pointer(tables.rows), run.row * STRIP)
-        for source in range(run.sources):
-            row = load(rows, source * STRIP, STRIP)
-            for slot in range(SLOTS):
-                _add(advanced(phases, slot * STRIP), advanced(steps, slot * stride)[source], row)
+        rows = advanced(pointer(tables.rows), (run.first - run.source) * STRIP)
+        for at in range(scratch.starts[run.source], scratch.starts[run.source + run.length]):
+            spike = scratch.spikes[at]
+            place, row = (
+                advanced(inbox, spike & ((1 << _PLACE) - 1)),
+                advanced(rows, spike >> _PLACE),
+            )
+            # Two halves, which a later add to the same place can read back sooner than a whole.
+            store(place, 0, load(place, 0, _HALF) + load(row, 0, _HALF))
+            store(place, _HALF, load(place, _HALF, _HALF) + load(row, _HALF, _HALF))
+
+
+@inlined
+def deliver_singles(
+    inbox: Pointer, times: Pointer, stride: int, samples: int, strip: Any, tables: Tables
+) -> None:
+    """The spikes of some samples, each to its own slot, by a strip's single synapses."""
+    for index in range(strip.singles, strip.taps):
+        run = tables.runs[index]
+        phases, steps = advanced(inbox, run.shift * TILE), advanced(times, run.source)
+        for single in tables.singles[run.first : run.first + run.length]:
+            source, lane, weight = single.source, advanced(phases, single.lane), single.weight
+            for slot in range(samples):
+                lane[advanced(steps, slot * stride)[source] * TILE + slot * STRIP] += weight
+
+
+@inlined
+def deliver_taps(
+    scratch: Scratch, times: Pointer, stride: int, strips: Slots, layer: Any, tables: Tables
+) -> None:
+    """The spikes of a depthwise convolution, where each lane has a source of its own.
+
+    A row would carry a single synapse, so each phase instead picks the lanes that spike in it.
+    The slots' samples lie `stride` apart.
+    """
+    inbox, taps = scratch.inbox, scratch.taps
+    for slot in range(SLOTS):
+        first, steps = (
+            tables.strips[layer.strip + strips[slot]].taps,
+            advanced(times, slot * stride),
+        )
+        for tap in range(layer.taps):
+            run, at = tables.runs[first + tap], 2 * tap * TILE + slot * STRIP
+            store(taps, at, load(steps, run.source, STRIP) + run.shift)
+            store(taps, at + TILE, load(pointer(tables.rows), run.first * STRIP, STRIP))
+    latest = load(taps, 0, TILE)
+    for tap in range(1, layer.taps):
+        phases = load(taps, 2 * tap * TILE, TILE)
+        latest = np.where(phases > latest, phases, latest)
+    for phase in range(layer.earliest + 1, layer.listens, 2):  # in pairs, which share their loads
+        if not any_of(latest >= phase):
+            break
+        for lane in range(0, TILE, LANES):
+            at = phase * TILE + lane
+            now, then = load(inbox, at, LANES), load(inbox, at + TILE, LANES)
+            for tap in range(lane, 2 * layer.taps * TILE, 2 * TILE):
+                phases, weights = load(taps, tap, LANES), load(taps, tap + TILE, LANES)
+                now = now + np.where(phases == phase, weights, 0)
+                then = then + np.where(phases == phase + 1, weights, 0)
+            store(inbox, at, now)
+            store(inbox, at + TILE, then)
+
+
+@inlined
+def deliver_rest(inbox: Pointer, strips: Slots, layer: Any, tables: Tables) -> None:
+    """To the earliest phase, all the weight that no later one has been given."""
+    at = strips[0] * STRIP, strips[1] * STRIP, strips[2] * STRIP, strips[3] * STRIP
+    rest = gather(advanced(pointer(tables.rows), layer.total * STRIP), at, STRIP)
+    for phase in range(layer.earliest + 1, layer.listens):
+        rest = rest - load(inbox, phase * TILE, TILE)
+    store(inbox, layer.earliest * TILE, rest)
 
 
 @inlined
@@ -73,11 +168,10 @@ def _later(steps: Pointer, count: int, step: int) -> int:
 
 
 @inlined
-def bundle(times: Pointer, sample: int, layer: Any, matrix: Any, scratch: Any) -> None:
+def bundle(times: Pointer, sample: int, layer: Any, matrix: Any, scratch: Scratch) -> None:
     """Group a sample's spikes by phase, so that the rows of each group can be summed first.
 
-    The lists start as zeros, and row 0 has no weights. The spikes of the earliest phase are left
-    out: they are often the most, and as every source fires once, they bring what no other does.
+    The lists start as zeros, and row 0 has no weights. Spikes of the earliest phase are left out.
     """
     counts, phases, members = _lists(scratch.bundles, sample, layer, matrix)
     cursors, shift, top = scratch.cursors, matrix.shift, sample % SLOTS
@@ -85,7 +179,7 @@ def bundle(times: Pointer, sample: int, layer: Any, matrix: Any, scratch: Any) -
         cursors[phase] = 0  # the next free place in the phase's bundle
     for first in range(0, matrix.sources, STRIP):
         steps = advanced(times, matrix.column + first)
-        left = _later(steps, matrix.sources - first, matrix.earliest - shift)
+        left = _later(steps, matrix.sources - first, layer.earliest - shift)
         while left:
             lane, left = lowest_bit(left), left & (left - 1)
             phase = steps[lane] + shift
@@ -100,24 +194,25 @@ def bundle(times: Pointer, sample: int, layer: Any, matrix: Any, scratch: Any) -
 
 @inlined
 def deliver_bundles(
-    scratch: Any, sample: int, layer: Any, matrix: Any, tables: Tables, strips: Slots, apart: int
+    scratch: Scratch,
+    sample: int,
+    layer: Any,
+    matrix: Any,
+    tables: Tables,
+    strips: Slots,
+    apart: int,
 ) -> None:
     """To each slot its sample's bundles, which lie `apart` by 1, or by 0 for a sample alone."""
     counts, phases, members = _lists(scratch.bundles, sample, layer, matrix)
     narrow = advanced(pointer(tables.narrow), matrix.narrow * STRIP)
     size = (1 + matrix.sources) * STRIP
-    totals, inbox = advanced(pointer(tables.rows), matrix.total * STRIP), scratch.inbox
-    scale = load(totals, 0, STRIP) * 0 + matrix.scale
-    a = b = c = d = scale * 0  # all that each slot has been given
+    inbox, scale = scratch.inbox, load(scratch.inbox, 0, STRIP) * 0 + matrix.scale
     for index in range(0, SLOTS * max(counts[0], counts[1], counts[2], counts[3]), SLOTS):
         lists = inbox, advanced(phases, index), advanced(members, index * BUNDLE), scale, apart
-        a = a + _deliver_bundle(*lists, 0, advanced(narrow, strips[0] * size))
-        b = b + _deliver_bundle(*lists, 1, advanced(narrow, strips[1] * size))
-        c = c + _deliver_bundle(*lists, 2, advanced(narrow, strips[2] * size))
-        d = d + _deliver_bundle(*lists, 3, advanced(narrow, strips[3] * size))
-    for slot, delivered in enumerate((a, b, c, d)):
-        rest = load(totals, strips[slot] * STRIP, STRIP) - delivered
-        _add(advanced(inbox, slot * STRIP), matrix.earliest, rest)
+        _deliver_bundle(*lists, 0, advanced(narrow, strips[0] * size))
+        _deliver_bundle(*lists, 1, advanced(narrow, strips[1] * size))
+        _deliver_bundle(*lists, 2, advanced(narrow, strips[2] * size))
+        _deliver_bundle(*lists, 3, advanced(narrow, strips[3] * size))
 
 
 @inlined
@@ -129,10 +224,9 @@ def _deliver_bundle(
     apart: int,
     slot: int,
     rows: Pointer,
-) -> Vector:
+) -> None:
     pairs, total = in_pairs(advanced(members, slot * apart * BUNDLE)), scale * 0
     for pair in range(BUNDLE // 2):
         one, other = pairs[pair] >> 32, pairs[pair] & 0xFFFFFFFF
         total = total + load(rows, one, STRIP) + load(rows, other, STRIP)
     _add(advanced(inbox, slot * STRIP), phases[slot * apart], total * scale)
-    return total * scale

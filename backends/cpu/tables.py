@@ -31,35 +31,60 @@ class Layer(NamedTuple):
     last: int
     start: int = 0  # the step of phase 0
     silent: int = 0  # phases in which no neuron can fire
+    earliest: int = 0  # the first phase in which spikes of other layers can arrive
     listens: int = 0  # phases in which spikes of other layers can arrive
-    rises: int = 0  # the phase from which nothing arrives that could take a state below 0
     du: int = 0
     dv: int = 0
     threshold: int = 0  # raw
-    gentle: int = 0  # whether `v * dv` fits 32 bits
     strip: int = 0  # its first
     strips: int = 0
+    parts: int = 1  # strips that lie this far apart share their rows
     packs: int = 1  # samples that can share a slot for its last strip, side by side
     drive: int = 0  # the first strip's first row of drives, which is the bias alone
     drives: int = 0  # rows for each strip
+    total: int = -1  # the first strip's sum of all its weights, in `rows`; -1 if none is needed
+    source: int = 0  # the first of those whose spikes it lists
+    sources: int = 0
+    listed: int = 0  # the neurons of them all
+    taps: int = 0  # for each strip
     matrix: int = 0  # its first
     matrices: int = 0
-    room: int = 0  # for the lists of all of them
+    room: int = 0  # for the bundles of all of them
 
 
 class Strip(NamedTuple):
+    """Its runs are consecutive: those of rows, those of single synapses, and its layer's taps."""
+
     column: int
     neurons: int
-    run: int  # the first of its own runs
-    runs: int
+    rows: int  # the first run of each kind
+    singles: int
+    taps: int
 
 
 class Run(NamedTuple):
-    """Neighbouring source neurons, with consecutive rows. Step `t` arrives in phase `t + shift`."""
+    """Synapses onto one strip, by which step `t` arrives in phase `t + shift`. There are 3 kinds:
+
+    - `length` neighbouring neurons from `source` on, which counts within the layer's listed
+      neurons, have consecutive `rows` from `first` on;
+    - `length` consecutive `singles` from `first` on count their sources from the column `source`;
+    - a tap joins the column `source + i` to lane `i`, by lane `i` of the row `first`.
+    """
+
+    source: int
+    length: int
+    first: int
+    shift: int
+
+
+SINGLE = np.dtype([("source", np.int32), ("lane", np.int16), ("weight", np.int16)])
+
+
+class Source(NamedTuple):
+    """A population whose spikes are listed, for runs of rows."""
 
     column: int
-    sources: int
-    row: int
+    neurons: int
     shift: int
 
 
@@ -72,10 +97,8 @@ class Matrix(NamedTuple):
     column: int
     sources: int
     shift: int
-    earliest: int  # the first phase in which its spikes can arrive
     scale: int  # of its weights
     narrow: int  # the first strip's first row
-    total: int  # the first strip's sum of all its weights, in `rows`
     lists: int  # the room that its layer's earlier matrices take
     room: int  # more than the bundles that one sample's spikes can need
 
@@ -84,6 +107,8 @@ class Tables(NamedTuple):
     layers: Array  # records with the fields of `Layer`
     strips: Array  # of `Strip`
     runs: Array  # of `Run`
+    singles: Array  # of `SINGLE`
+    sources: Array  # of `Source`
     matrices: Array  # of `Matrix`
     rows: Array  # `(rows, STRIP)`, of 16 bits
     narrow: Array  # `(rows, STRIP)`, of 8 bits
@@ -91,7 +116,7 @@ class Tables(NamedTuple):
     schedule: Array  # `(layers, period)`: which of a strip's rows of drives each phase takes
 
 
-def records(kind: type[Layer | Strip | Run | Matrix], values: Array) -> Array:
+def records(kind: type[Layer | Strip | Run | Source | Matrix], values: Array) -> Array:
     """Rows of integers as an array whose elements have the fields of `kind`."""
     return (
         np.ascontiguousarray(values, np.int64).view([(f, np.int64) for f in kind._fields]).ravel()

@@ -1,4 +1,4 @@
-"""Integer vectors of fixed length as numba values, with numpy's operators and `np.where`.
+"""Vectors of fixed length as numba values, with numpy's operators and `np.where`.
 
 numba's own vectoriser cannot keep state in registers from one step to the next. LLVM splits these
 vectors into whatever registers the processor has, so the code is the same on every machine.
@@ -12,21 +12,30 @@ from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Vector = Any  # in jitted code, a value of `VectorType`
 Pointer = Any  # in jitted code, the first element of an array; indexed without any check
 
+TO_ZERO, TO_NEAREST = 0, 1  # LLVM's numbers for these ways to round
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+ROOMY = "+avx512bw" in _FEATURES  # whether there are 2 KB of registers; AVX2 and Arm have 512 bytes
+
 
 class VectorType(types.Type):  # type: ignore[misc]
-    """`lanes` signed integers of `bits` bits; of one bit, the outcome of a comparison."""
+    """`lanes` signed integers of `bits` bits, or `real` floats. A comparison gives one bit."""
 
-    def __init__(self, bits: int, lanes: int) -> None:
-        self.bits, self.lanes = bits, lanes
-        self.llvm = ir.VectorType(ir.IntType(bits), lanes)
-        super().__init__(f"int{bits}x{lanes}")
+    def __init__(self, bits: int, lanes: int, real: bool = False) -> None:
+        self.bits, self.lanes, self.real = bits, lanes, real
+        self.llvm = ir.VectorType(ir.FloatType() if real else ir.IntType(bits), lanes)
+        super().__init__(f"{'float' if real else 'int'}{bits}x{lanes}")
+
+    @classmethod
+    def of(cls, pointer: Any, lanes: int) -> VectorType:
+        return cls(pointer.dtype.bitwidth, lanes, isinstance(pointer.dtype, types.Float))
 
 
 register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
@@ -35,44 +44,55 @@ register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, 
 def _widest(*kinds: Any) -> VectorType | None:
     """The type in which to compute with these vectors and scalars; None without a vector."""
     vectors = [kind for kind in kinds if isinstance(kind, VectorType)]
-    return max(vectors, key=lambda vector: vector.bits, default=None)
+    return max(vectors, key=lambda vector: (vector.real, vector.bits), default=None)
 
 
 def _convert(builder: Any, value: Any, kind: Any) -> Any:
-    """A vector with its lanes widened or narrowed to `kind`'s, or a scalar in every lane."""
-    if isinstance(value.type, ir.VectorType):
-        resize = builder.sext if value.type.element.width < kind.bits else builder.trunc
-        return value if value.type == kind.llvm else resize(value, kind.llvm)
-    lane = (builder.sext if value.type.width < kind.bits else builder.trunc)(
-        value, kind.llvm.element
-    )
-    first = builder.insert_element(kind.llvm(None), lane, cgutils.int32_t(0))
+    """A vector with its lanes converted to `kind`'s, or a scalar in every lane."""
+    whole = isinstance(value.type, ir.VectorType)
+    lane, wanted = (value.type.element, kind.llvm) if whole else (value.type, kind.llvm.element)
+    if not isinstance(lane, ir.IntType):
+        value = builder.fptrunc(value, wanted)
+    elif kind.real:
+        value = builder.sitofp(value, wanted)
+    else:
+        value = (builder.sext if lane.width < kind.bits else builder.trunc)(value, wanted)
+    if whole:
+        return value
+    first = builder.insert_element(kind.llvm(None), value, cgutils.int32_t(0))
     return builder.shuffle_vector(first, first, VectorType(32, kind.lanes).llvm(None))
 
 
-def _define(function: Any, instruction: Callable[..., Any], compares: bool = False) -> None:
+def _define(function: Any, on_integers: str, on_floats: str = "") -> None:
+    """An operator, by the names of its instructions, or by the sign of its comparison."""
+    compares = not on_integers.rstrip("_").isalpha()
+
     def result(left: Any, right: Any) -> VectorType | None:
         kind = _widest(left, right)
         return VectorType(1, kind.lanes) if kind and compares else kind
 
     def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        kind = _widest(*signature.args)
-        return instruction(builder, *(_convert(builder, operand, kind) for operand in operands))
+        kind: Any = _widest(*signature.args)
+        pair = [_convert(builder, operand, kind) for operand in operands]
+        if compares:
+            return (builder.fcmp_ordered if kind.real else builder.icmp_signed)(on_integers, *pair)
+        if kind.real:
+            return getattr(builder, on_floats)(*pair, flags=("contract", "nsz"))
+        return getattr(builder, on_integers)(*pair)
 
     type_callable(function)(lambda context: result)
     lower_builtin(function, VectorType, VectorType)(lower)
-    lower_builtin(function, VectorType, types.Integer)(lower)
+    lower_builtin(function, VectorType, types.Number)(lower)
 
 
-_define(operator.add, ir.IRBuilder.add)
-_define(operator.sub, ir.IRBuilder.sub)
-_define(operator.mul, ir.IRBuilder.mul)
-_define(operator.rshift, ir.IRBuilder.ashr)
-_define(operator.or_, ir.IRBuilder.or_)
-_define(operator.and_, ir.IRBuilder.and_)
-_define(operator.lt, lambda builder, a, b: builder.icmp_signed("<", a, b), compares=True)
-_define(operator.ge, lambda builder, a, b: builder.icmp_signed(">=", a, b), compares=True)
-_define(operator.gt, lambda builder, a, b: builder.icmp_signed(">", a, b), compares=True)
+_define(operator.add, "add", "fadd")
+_define(operator.sub, "sub", "fsub")
+_define(operator.mul, "mul", "fmul")
+_define(operator.or_, "or_")
+_define(operator.lt, "<")
+_define(operator.eq, "==")
+_define(operator.ge, ">=")
+_define(operator.gt, ">")
 
 type_callable(np.where)(lambda context: lambda mask, chosen, other: _widest(chosen, other))
 
@@ -120,7 +140,7 @@ def in_pairs(typing: Any, start: Any) -> Any:
 @_instruction
 def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
     """`start[index : index + lanes]`, for a constant `lanes`."""
-    kind = VectorType(start.dtype.bitwidth, lanes.literal_value)
+    kind = VectorType.of(start, lanes.literal_value)
 
     def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         return builder.load(_address(builder, operands[0], operands[1], kind), align=1)
@@ -131,7 +151,7 @@ def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
 @_instruction
 def gather(typing: Any, start: Any, indices: Any, lanes: Any) -> Any:
     """What `load` gives at each of a tuple of indices, end to end. They number a power of two."""
-    piece = VectorType(start.dtype.bitwidth, lanes.literal_value)
+    piece = VectorType.of(start, lanes.literal_value)
 
     def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         places = cgutils.unpack_tuple(builder, operands[1])
@@ -143,19 +163,44 @@ def gather(typing: Any, start: Any, indices: Any, lanes: Any) -> Any:
             parts = [builder.shuffle_vector(left, right, both) for left, right in pairs]
         return parts[0]
 
-    return VectorType(piece.bits, piece.lanes * indices.count)(start, indices, lanes), build
+    return VectorType.of(start, piece.lanes * indices.count)(start, indices, lanes), build
 
 
 @_instruction
 def store(typing: Any, start: Any, index: Any, vector: Any) -> Any:
     """`start[index : index + lanes] = vector`."""
-    kind = VectorType(start.dtype.bitwidth, vector.lanes)
+    kind = VectorType.of(start, vector.lanes)
 
     def build(context: Any, builder: Any, signature: Any, operands: Any) -> None:
         address = _address(builder, operands[0], operands[1], kind)
         builder.store(_convert(builder, operands[2], kind), address, align=1)
 
     return types.void(start, types.intp, vector), build
+
+
+@_instruction
+def truncated(typing: Any, vector: Any) -> Any:
+    """Floats without their fractions."""
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return _call(builder, f"llvm.trunc.v{vector.lanes}f32", vector.llvm, *operands)
+
+    return vector(vector), build
+
+
+@_instruction
+def set_rounding(typing: Any, mode: Any) -> Any:
+    """Make this thread round floats `TO_ZERO`, or `TO_NEAREST` as all other code expects."""
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        _call(builder, "llvm.set.rounding", ir.VoidType(), *operands)
+
+    return types.void(types.int32), build
+
+
+def _call(builder: Any, name: str, result: Any, operand: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [operand])
 
 
 @_instruction

@@ -1,24 +1,23 @@
-"""Sparse and convolutional synapses as runs of rows."""
+"""Sparse and convolutional synapses as runs: of rows, of single synapses, or of taps."""
 
 from __future__ import annotations
 
-from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
 
-from onespike.backends.cpu.tables import STRIP
-from onespike.compiler.ir.maps import Array, Conv, LinearMap, Shape
+from onespike.backends.cpu.tables import SINGLE, STRIP
+from onespike.compiler.ir.maps import Array, Conv, Shape, Sparse
 
 
 class Wiring(NamedTuple):
-    """Run `k` joins `sources[k]` neurons, from `source[k]`, to `strip[k]`, by `rows[row[k]:]`."""
+    """For each `Run`, its strip and its fields, where `first` counts within `table`."""
 
     strip: Array
     source: Array
-    sources: Array
-    row: Array
-    rows: Array
+    length: Array
+    first: Array
+    table: Array
 
 
 def cut(shape: Shape) -> Array:
@@ -41,22 +40,49 @@ def by_strip(values: Array, edges: Array) -> Array:
     return np.ascontiguousarray(lanes.swapaxes(0, 1))
 
 
-@singledispatch
-def wire(synapses: LinearMap, edges: Array) -> Wiring:
-    """The synapses' wiring, to the strips that `edges` bound."""
-    sparse = synapses.unrolled()
-    strips = np.searchsorted(edges, sparse.targets, side="right") - 1
+def strips_of(sparse: Sparse, edges: Array) -> Array:
+    """The strip that each synapse reaches."""
+    return np.arange(len(edges) - 1).repeat(np.diff(edges))[sparse.targets]
+
+
+def singles(sparse: Sparse, edges: Array) -> Wiring:
+    """One run for each strip, of all its synapses."""
+    strips = strips_of(sparse, edges)
+    table = np.empty(len(strips), SINGLE)
+    table["source"], table["lane"] = sparse.sources, sparse.targets - edges[strips]
+    table["weight"] = sparse.weights.astype(np.int16)
+    counts = np.bincount(strips, minlength=len(edges) - 1)
+    order = np.argsort(strips, kind="stable")
+    return Wiring(
+        np.arange(len(counts)), 0 * counts, counts, counts.cumsum() - counts, table[order]
+    )
+
+
+def taps(conv: Conv, edges: Array) -> Wiring:
+    """For a depthwise convolution whose strips are each of one position: a run for each tap."""
+    kernel = conv.weights.reshape(-1, conv.target.channels)
+    cuts = cut(Shape(1, 1, conv.target.channels))
+    rows = by_strip(np.vstack([0 * kernel[:1], kernel]), cuts)  # an absent tap takes the zeros
+    position, part = np.divmod(np.arange(len(edges) - 1)[:, None], len(rows))
+    read = conv.taps()[position[:, 0]]
+    source = read.clip(0) * conv.source.channels + cuts[part]
+    row = part * rows.shape[1] + (1 + np.arange(len(kernel))) * (read >= 0)
+    strip = np.arange(len(read)).repeat(len(kernel))
+    return Wiring(strip, source.ravel(), np.ones_like(strip), row.ravel(), rows.reshape(-1, STRIP))
+
+
+def sparse_rows(sparse: Sparse, edges: Array) -> Wiring:
+    """A row for each source and each strip that it reaches."""
+    strips = strips_of(sparse, edges)
     pairs, row = np.unique(strips * sparse.inputs + sparse.sources, return_inverse=True)
     rows = np.zeros((len(pairs), STRIP), np.int16)
     np.add.at(rows, (row, sparse.targets - edges[strips]), sparse.weights.astype(np.int16))
     strip, source = np.divmod(pairs, sparse.inputs)
-    first = np.flatnonzero((np.diff(strip, prepend=-1) != 0) | (np.diff(source, prepend=-1) != 1))
-    return Wiring(strip[first], source[first], np.diff(first, append=len(pairs)), first, rows)
+    return _merged(Wiring(strip, source, np.ones_like(strip), np.arange(len(pairs)), rows))
 
 
-@wire.register
-def _conv(conv: Conv, edges: Array) -> Wiring:
-    """A run for each source position that a strip reads. Runs with the same taps share rows."""
+def conv_rows(conv: Conv, edges: Array) -> Wiring:
+    """Runs for the source positions that a strip reads. Those read by the same taps share rows."""
     taps, together = conv.taps(), _positions(conv.target)
     position, tap = np.nonzero(taps >= 0)
     keys = position // together * conv.source.positions + taps[position, tap]
@@ -64,7 +90,7 @@ def _conv(conv: Conv, edges: Array) -> Wiring:
     group, read = np.divmod(pairs, conv.source.positions)
     used = np.full((len(pairs), together), -1)  # by which tap each of the positions reads it
     used[pair, position % together] = tap
-    patterns, pattern = np.unique(used, axis=0, return_inverse=True)
+    patterns, pattern = _patterns(used, group)
 
     # The strips of one group of positions are its parts, and each reads a band of channels.
     depth, channels = conv.weights.shape[2:]
@@ -77,12 +103,38 @@ def _conv(conv: Conv, edges: Array) -> Wiring:
     within[(within < 0) | (within >= depth) | (neurons >= cuts[1:, None])[:, None]] = -1
     kernel = conv.weights.reshape(-1, depth, channels).astype(np.int16)
     kernel = np.pad(kernel, [(0, 1), (0, 1), (0, 0)])  # so that tap and depth -1 are absent
-    rows = kernel[patterns[:, place][:, :, None], within, channel[:, None]]
-    part = np.arange(len(low))
-    return Wiring(
-        (group[:, None] * len(part) + part).ravel(),
-        (read[:, None] * conv.source.channels + low).ravel(),
-        np.tile(band, len(pairs)),
-        ((pattern.reshape(-1, 1) * len(part) + part) * band.max()).ravel(),
+    rows = kernel[
+        patterns[:, place].swapaxes(0, 1)[:, :, None], within[:, None], channel[:, None, None]
+    ]
+    part = np.arange(len(low))[:, None]
+    runs = Wiring(
+        (group * len(part) + part).ravel(),
+        (read * conv.source.channels + low[:, None]).ravel(),
+        band.repeat(len(pairs)),
+        ((part * len(patterns) + pattern) * band.max()).ravel(),
         rows.reshape(-1, STRIP),
     )
+    return _merged(runs)
+
+
+def _patterns(used: Array, group: Array) -> tuple[Array, Array]:
+    """The distinct rows of `used`, and the number of each of its rows among them.
+
+    They are in the order in which the most typical groups read them, so that those runs merge.
+    """
+    whole = np.ascontiguousarray(used).view(f"V{used.shape[1] * used.itemsize}").ravel()
+    _, example, kind, counts = np.unique(whole, True, True, True)
+    typical_first = np.argsort(-np.bincount(group, counts[kind])[group], kind="stable")
+    order = np.unique(kind[typical_first], return_index=True)[1].argsort()
+    return used[example[order]], order.argsort()[kind]
+
+
+def _merged(runs: Wiring) -> Wiring:
+    """Each run joined to the one before, where its sources and its rows carry on from there."""
+    strip, source, length, first, rows = runs
+    opens = np.ones(len(strip), bool)
+    opens[1:] = (
+        (np.diff(strip) != 0) | (np.diff(source) != length[:-1]) | (np.diff(first) != length[:-1])
+    )
+    lengths = np.bincount(opens.cumsum() - 1, length).astype(int)
+    return Wiring(strip[opens], source[opens], lengths, first[opens], rows)

@@ -1,6 +1,9 @@
 """The CPU simulator against a plain simulation of the whole chip."""
 
+import os
 import re
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -8,11 +11,12 @@ import numpy as np
 import pytest
 from loihi_oracle import Builder, firing_steps, lif, stream
 
-from onespike.backends.cpu.dynamics import decay
+from onespike.backends.cpu import vectors
 from onespike.backends.cpu.simulator import Simulator
 from onespike.compiler.errors import GraphError, InputError, MisfireError
 from onespike.compiler.ir.maps import Dense, Shape, Sparse
-from onespike.compiler.ir.spiking import Window
+from onespike.compiler.ir.spiking import Projection, Window
+from onespike.compiler.targets.loihi.lif import Pulse
 
 
 def flat(size):
@@ -54,6 +58,62 @@ def test_convolutions(seed):
     agree(b, 5)
 
 
+def mixed(seed, period, channels, first=1):
+    """Every kind of delivery: taps, rows, single synapses and bundles, alone and together."""
+    shape = Shape(3, 4, channels)
+    b = Builder(seed, period, shape, first)
+    x, halved = b.top, Shape(2, 2, channels)
+    wide = b.units(shape, (x, b.conv(x, shape, groups=channels, pads=(1, 1)), 0))
+    taps = b.conv(wide, halved, groups=channels, pads=(1, 1), strides=(2, 2))
+    rows = b.conv(wide, halved, (1, 1), strides=(2, 2))
+    singles = b.sparse(wide, halved.size, 0.01)
+    both = b.units(halved, (wide, taps, 0), (wide, rows, -1), (wide, singles, 0))
+    own = np.arange(both.size * 3)
+    banded = Sparse(b.weights(3, len(own)), own // 3, own, both.size, len(own))
+    band = b.units(flat(len(own)), (both, banded, 0))
+    b.relay(b.units(flat(9), (band, b.sparse(band, 9, 0.4), -1)))
+    return b
+
+
+@pytest.mark.parametrize(("period", "channels"), [(8, 17), (32, 32), (16, 70), (256, 20)])
+def test_every_kind_of_delivery(period, channels):
+    b = mixed(period, period, channels)
+    agree(b, 5 if period > 32 else 9)
+    tables = Simulator(b.graph())._tables
+    assert tables.layers["taps"].any() == (period <= 128)
+    assert tables.singles.size
+    assert tables.layers["sources"][[2, 3]].all()
+    assert tables.layers["matrices"].nonzero()[0].tolist() == [4]
+
+
+def test_sources_that_start_in_different_phases():
+    b = Builder(0, 16, Shape(2, 2, 20))
+    x, shape = b.top, b.top.shape
+    maps = b.dense(x, shape.size), b.conv(x, shape, (1, 1)), b.conv(x, shape, (1, 1), groups=20)
+    b.units(shape, *[(x, synapses, -1) for synapses in maps * 2])
+    for place in 1, 2, 3:
+        b.projections[place] = replace(b.projections[place], delay=1)
+    agree(b)
+
+
+@pytest.mark.parametrize("late", [2**15 - 32, 2**20])
+def test_steps_past_16_bits(late):
+    """The chip repeats itself each period, so the same graph so much later is the reference."""
+    early, b = mixed(0, 16, 20), mixed(0, 16, 20, 1 + late)
+    want, times = agree(early), Simulator(b.graph()).run(b.given(7))
+    assert times.dtype == np.int32
+    np.testing.assert_array_equal(times[:, 16:], want[:, 16:].astype(int) + late)
+
+
+@pytest.mark.skipif(not vectors.ROOMY, reason="the other tests have run the narrower code")
+def test_the_code_for_avx2():
+    chosen = "delivery or convolutions or any_neuron or every_lane or every_bit"
+    command = [sys.executable, "-m", "pytest", __file__, "-k", chosen]
+    haswell = {**os.environ, "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    ran = subprocess.run(command, env=haswell, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout
+
+
 def test_the_longest_period():
     b = Builder(0, 1024, flat(9))
     b.relay(b.units(flat(6), (b.top, b.dense(b.top, 6), 0)))
@@ -78,13 +138,31 @@ def test_a_sample_does_not_depend_on_its_batch(size):
         np.testing.assert_array_equal(simulator.run({"x": given["x"][:count]}), whole[:count])
 
 
-@pytest.mark.parametrize("rate", [0, 1, 45, 255, 256, 845, 4095, 4096])
-def test_decay_truncates_toward_zero_in_32_bits(rate):
-    x = np.append(np.random.default_rng(rate).integers(-(2**23), 2**23, 5000), [0, -1, -4096, 4096])
-    exact = np.trunc(x * (4096 - rate) / 4096)
-    np.testing.assert_array_equal(decay(x.astype(np.int32), rate, False, True), exact)
-    if rate < 256:
-        np.testing.assert_array_equal(decay(x.astype(np.int32), rate, True, True), exact)
+@pytest.mark.parametrize(("du", "dv"), [(4095, 1), (4095, 91), (4095, 301), (2900, 45)])
+def test_every_bit_of_a_large_potential(du, dv):
+    """After a deep dip, a pulse leaves each neuron on the threshold, or one raw unit above it."""
+    size, b = 4000, Builder(dv, 16, flat(3))
+    x, clock, neurons = b.top, b.populations[0], np.arange(size)
+    neuron = lif(size, du, dv, 2**17 - 1, b.rng.integers(4096, size=size), 3, period=16, start=2)
+    swing = np.outer([-1, 1, 1], 2 * b.rng.integers(110, 128, size)).astype(np.int16)
+    b.add(flat(size), neuron, (16, 17), [(x, Dense(swing), 7, 0)])
+    given = {"x": np.array([[1, 7, 8]], np.int16)}
+    potentials = stream(b.graph(), given)[1]["layer1"]
+    vth = int(potentials.max()) // 64 + 1
+    pulse = (64 * vth + 1 - potentials[16]) // 64
+    coarse = (pulse // 512, 7), (pulse // 512, 7), (pulse % 512 // 4, 1), (pulse % 4, -1)
+    for phase, (digits, exponent) in [*((14, part) for part in coarse), (15, (40 + 0 * pulse, 7))]:
+        ticks = Sparse((2 * digits).astype(np.int16), 0 * neurons + phase, neurons, 16, size)
+        b.projections.append(Projection(clock.name, "layer1", ticks, Pulse(exponent)))
+    b.populations[-1] = replace(b.top, neuron=replace(neuron, vth=vth))
+    want = firing_steps(b.graph(), given)
+    assert 10 < (want[0, -size:] == 16).sum() < 200
+    np.testing.assert_array_equal(Simulator(b.graph()).run(given), want)
+
+
+def test_the_kernel_leaves_rounding_as_it_found_it():
+    run(counter([2, 2, 2]), [1, 2, 3])
+    assert np.float32(1) / np.float32(3) > 1 / 3
 
 
 def test_potentials():
@@ -230,11 +308,6 @@ def test_a_clock_that_stops_is_refused():
     b.projections[0].synapses.weights[-1] = 0
     with pytest.raises(MisfireError, match='"clock", neuron 0 does not repeat itself'):
         Simulator(b.graph())
-
-
-def test_a_window_past_the_last_step_is_refused():
-    with pytest.raises(GraphError, match="window's ends must be whole and from 0 to 32767"):
-        Simulator(counter([2, 2, 2], window=(32_760, 32_770)).graph())
 
 
 def test_the_tables_of_a_wide_max_pool_grow_no_faster_than_its_channels():

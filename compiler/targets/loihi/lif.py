@@ -8,6 +8,7 @@ fires at step `1 + j` of every period.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from onespike.compiler.errors import GraphError
 from onespike.compiler.ir.maps import Array, holds
 from onespike.compiler.ir.spiking import (
     CLOCK,
+    LAST_TIME,
     Neuron,
     Population,
     Projection,
@@ -27,7 +29,7 @@ from onespike.compiler.targets.hardware import chip_of
 RAW = 64  # raw potential for each unit of weight (`act_shift` in Lava's LIF model)
 DECAY_ONE = 4096  # `du` and `dv` are 12-bit fractions of this
 FORGETFUL = DECAY_ONE - 1  # the `du` with which a current lasts one step
-LAST_STEP = 2**15 - 1  # firing steps are held as `int16`
+LAST_STEP = 2**15 - 1  # of `int16`
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ class Lif(Neuron):
         if population.name == CLOCK and population.size != graph.period:
             raise GraphError("the clock needs one neuron for each step of the period")
         _require("the graph", "period", graph.period, 1, chip.period)
-        _require(where, "window's ends", population.window or 0, 0, LAST_STEP)
+        _require(where, "window's ends", population.window or 0, 0, LAST_TIME)
         _require(where, "du and dv", (self.du, self.dv), 0, DECAY_ONE - 1)
         _require(where, "vth", self.vth, 0, chip.threshold)
         _require(where, "bias mantissas", arrays[0], ~chip.bias_mantissa, chip.bias_mantissa)
@@ -93,6 +95,11 @@ def _require(where: str, what: str, values: ArrayLike, low: int, high: int) -> N
             f"{where}: on Loihi, the {what} must be whole and from {low} to {high}; "
             "compile the model again"
         )
+
+
+def step_type(last: float) -> type[np.signedinteger[Any]]:
+    """The integers that hold firing steps up to `last`. Narrow ones take half the memory."""
+    return np.int16 if last <= np.iinfo(np.int16).max else np.int32
 
 
 def frame(population: Population) -> int:
