@@ -11,7 +11,7 @@ from typer import Exit, Option, Typer
 from typer.core import TyperCommand
 
 import onespike
-from onespike.commands import compile, demo, deploy, inspect, run, verify
+from onespike.commands import compile, demo, deploy, export, inspect, run, verify
 from onespike.commands.common import BAD_INPUT, CRASHED, FAILED, VerificationFailed, examples, tell
 from onespike.compiler.errors import OnespikeError
 from onespike.runtime.signals import unwinding
@@ -98,6 +98,7 @@ for _function, _examples in (
     (compile.compile, compile.EXAMPLES),
     (run.run, run.EXAMPLES),
     (deploy.deploy, deploy.EXAMPLES),
+    (export.export, export.EXAMPLES),
     (verify.verify, verify.EXAMPLES),
 ):
     app.command(cls=_Command, epilog=_examples)(_function)
