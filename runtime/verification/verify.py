@@ -11,6 +11,7 @@ import numpy as np
 
 from onespike.backends.table import backends_for, choose_backend
 from onespike.compiler.analysis.accuracy import Tally
+from onespike.compiler.analysis.labels import Classifier
 from onespike.compiler.analysis.samples import count, take
 from onespike.compiler.arguments import check_count
 from onespike.compiler.errors import InputError
@@ -19,7 +20,6 @@ from onespike.runtime.files import PathLike
 from onespike.runtime.program import Program, check_is_program
 from onespike.runtime.simulation import Chunk
 from onespike.runtime.verification.findings import Findings
-from onespike.runtime.verification.labels import Classifier
 from onespike.runtime.verification.recording import compare
 from onespike.runtime.verification.report.summary import of_report
 from onespike.runtime.verification.saturation import Clipping

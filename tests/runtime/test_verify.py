@@ -16,8 +16,8 @@ from commands import command, done
 import onespike
 from onespike import plots
 from onespike.backends.lava import runner
+from onespike.compiler.analysis.labels import Classifier
 from onespike.compiler.ir.ports import Head
-from onespike.runtime.verification.labels import Classifier
 
 KEPT = Path(__file__).parents[1] / "version1"
 
