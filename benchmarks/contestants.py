@@ -7,12 +7,14 @@ import pickle
 import timeit
 import tracemalloc
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from onespike.compiler.errors import SaturationError
 from onespike.compiler.ir.maps import Array
 
 Timing = dict[str, float]
@@ -57,37 +59,57 @@ def _single(call: Callable[[Array], object], x: Array) -> float:
     return _best(lambda: [call(row) for row in rows], 1.0) / len(rows)
 
 
+def _error(program: Any, got: dict[str, Array], want: dict[str, Array]) -> float:
+    return program.accuracy.tally(program.accuracy.squared_errors(got, want), want).error
+
+
+def run_checked(program: Any, x: Array) -> None:
+    """The default `run`. It has done all its work by the time that it refuses any row."""
+    with suppress(SaturationError):
+        program.run(x)
+
+
 def onespike(folder: Path) -> Timing:
-    """All of `program.run`: checks, encoding, simulation, saturation and decoding."""
+    """All of `program.run` but for its comparison with onnxruntime, which `checked` includes."""
     program, want, x = _read(folder)
     got = program.scores(program.simulator.run(program.encode(x[:_COMPARED])))
     return {
-        "batched": _best(partial(program.run, x)) / len(x),
-        "single": _single(program.run, x),
-        "error": program.accuracy.tally(got, want).error,
+        "batched": _best(partial(program.run, x, saturate=True)) / len(x),
+        "checked": _best(partial(run_checked, program, x)) / len(x),
+        "single": _single(partial(program.run, saturate=True), x),
+        "error": _error(program, got, want),
     }
+
+
+def in_onnxruntime(program: Any) -> Callable[[Array, int], None]:
+    """The function that runs samples through the source model in batches of a size."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(program.source.model, options)
+    name = program.source.inputs[0].name
+
+    def in_batches(x: Array, size: int) -> None:
+        for start in range(0, len(x), size):
+            session.run(None, {name: x[start : start + size]})
+
+    return in_batches
+
+
+def batch_sizes(program: Any) -> list[int]:
+    return [program.source.batch] if program.source.batch else [1, 16, 256, 1024]
 
 
 def onnxruntime(folder: Path) -> Timing:
     """The plain network in its fastest batch size, or singly if the model takes no batches."""
-    import onnxruntime
-
     program, _, x = _read(folder)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(program.source.model, options)
-    name, x = program.source.inputs[0].name, np.array(x[:4096])
-
-    def in_batches(size: int) -> None:
-        for start in range(0, len(x), size):
-            session.run(None, {name: x[start : start + size]})
-
-    sizes = [1, 16, 256, 1024] if program.source.takes_batches else [1]
-    seconds, size = min((_best(partial(in_batches, size), 0.7), size) for size in sizes)
+    plain, x = in_onnxruntime(program), np.array(x[:4096])
+    seconds, size = min((_best(partial(plain, x, n), 0.7), n) for n in batch_sizes(program))
     return {
         "batched": seconds / len(x),
         "batch": size,
-        "single": _single(lambda row: session.run(None, {name: row}), x),
+        "single": _single(partial(plain, size=1), x),
         "error": 0.0,
     }
 
@@ -100,7 +122,7 @@ def _peer(simulate: str, folder: Path) -> Timing:
     seconds, times = getattr(peers, simulate)(program.circuit.graph, given, port.layer)
     code = program.circuit.codes[port.layer]
     got = {port.name: port.scores(code.decode(times.clip(*code.window)))}
-    return {"batched": seconds, "error": program.accuracy.tally(got, want).error}
+    return {"batched": seconds, "error": _error(program, got, want)}
 
 
 brian2 = partial(_peer, "in_brian2")
@@ -111,12 +133,12 @@ def scaling(folder: Path) -> tuple[float, list[int]]:
     """For a tenth of the samples and for all: the ratio of the times, and the bytes allocated."""
     program, _, x = _read(folder)
     x = x[: len(x) // 40 * 40]
-    tenths, peaks = np.split(x, 10), []
-    in_tenths = _best(lambda: [program.run(part) for part in tenths], 1.5)
-    at_once = _best(partial(program.run, x), 1.5)
+    tenths, peaks, run = np.split(x, 10), [], partial(program.run, saturate=True)
+    in_tenths = _best(lambda: [run(part) for part in tenths], 1.5)
+    at_once = _best(partial(run, x), 1.5)
     for part in tenths[0], x:
         tracemalloc.start()
-        results = program.run(part)
+        results = run(part)
         peaks.append(tracemalloc.get_traced_memory()[1] - results.nbytes)
         tracemalloc.stop()
     return 10 * at_once / in_tenths, peaks

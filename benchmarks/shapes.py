@@ -3,6 +3,7 @@
 import math
 import runpy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto
@@ -46,6 +47,59 @@ def resnet() -> ModelProto:
         x, inputs = net.op("Relu", net.op("Add", y, skip)), outputs
     x = net.op("Flatten", net.op("GlobalAveragePool", x))
     return net.model((3, 32, 32), net.dense(x, inputs, 10))
+
+
+def pruned() -> ModelProto:
+    """784-512-512-10 with rectifiers, and three weights in four at 0."""
+    net, x, inputs = Builder(), "x", 784
+    for outputs in 512, 512, 10:
+        weights = net.rng.normal(0, np.sqrt(8 / inputs), (inputs, outputs))
+        x = net.op("MatMul", x, weights * (net.rng.random(weights.shape) < 0.25))
+        x, inputs = net.op("Relu", x) if outputs > 10 else x, outputs
+    return net.model((784,), x)
+
+
+def _grouped(net: Any, x: str, channels: int, groups: int, stride: int = 1) -> str:
+    depth = channels // groups
+    weights = net.rng.normal(0, np.sqrt(2 / (9 * depth)), (channels, depth, 3, 3))
+    return net.op(
+        "Relu", net.op("Conv", x, weights, group=groups, pads=[1] * 4, strides=[stride] * 2)
+    )
+
+
+def separable() -> ModelProto:
+    """Four depthwise and 1×1 convolutions of 64 channels, as keyword spotters have, on 48×12."""
+    net = Builder()
+    x = net.op("Relu", net.conv("x", 1, 64, pads=[1] * 4, strides=[2, 2]))
+    for _ in range(4):
+        x = net.op("Relu", net.conv(_grouped(net, x, 64, 64), 64, 64, 1))
+    return net.model(
+        (1, 48, 12), net.dense(net.op("Flatten", net.op("GlobalAveragePool", x)), 64, 12)
+    )
+
+
+def inverted() -> ModelProto:
+    """Six of MobileNetV2's blocks, each widened around a depthwise convolution, on 3×64×64."""
+    net, inputs = Builder(), 16
+    x = net.op("Relu", net.conv("x", 3, inputs, pads=[1] * 4, strides=[2, 2]))
+    for outputs in 24, 24, 32, 32, 64, 64:
+        y = net.op("Relu", net.conv(x, inputs, 6 * inputs, 1))
+        y = _grouped(net, y, 6 * inputs, 6 * inputs, 1 if inputs == outputs else 2)
+        y = net.conv(y, 6 * inputs, outputs, 1)
+        x, inputs = net.op("Add", x, y) if inputs == outputs else y, outputs
+    x = net.op("Flatten", net.op("GlobalAveragePool", net.op("Relu", net.conv(x, inputs, 256, 1))))
+    return net.model((3, 64, 64), net.dense(x, 256, 10))
+
+
+def grouped() -> ModelProto:
+    """Three convolutions of 64 channels in 8 groups, each between 1×1 ones, on 3×16×16."""
+    net = Builder()
+    x = net.op("Relu", net.conv("x", 3, 64, 1))
+    for _ in range(3):
+        x = net.op("Relu", net.conv(_grouped(net, x, 64, 8), 64, 64, 1))
+    return net.model(
+        (3, 16, 16), net.dense(net.op("Flatten", net.op("GlobalAveragePool", x)), 64, 10)
+    )
 
 
 def samples(model: ModelProto, count: int) -> Array:

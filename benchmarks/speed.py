@@ -59,6 +59,7 @@ def compare(folder: Path, peers: list[str]) -> None:
     )
     for peer in peers:
         print(f"  throughput: {timings[peer]['batched'] / ours['batched']:.0f} times {peer}'s")
+    print(f"  with each row checked: {ours['checked'] / ours['batched']:.2f} times as long")
     gain = ours["batched"] / timings["onespike, 2 threads"]["batched"]
     print(f"  two threads: {gain:.2f} times one")
     single = ours["single"] / plain["single"]

@@ -270,9 +270,9 @@ def _check_finite(name: str, x: Array) -> None:
         return
     step = _BLOCK * len(x) // x.size + 1
     for start in range(0, len(x), step):
-        usable = np.abs(_rows(x, slice(start, start + step))) <= _LARGEST
-        if not usable.all():
-            sample, *place = np.argwhere(~usable)[0].tolist()
+        block = _rows(x, slice(start, start + step))
+        if not -_LARGEST <= block.min() <= block.max() <= _LARGEST:
+            sample, *place = np.argwhere(~(np.abs(block) <= _LARGEST))[0].tolist()
             raise InputError(
                 f'sample {start + sample} of input "{name}" holds {x[start + sample][tuple(place)]}'
                 f" at {place}; every value must be a finite float32, so fill it or drop the sample"
