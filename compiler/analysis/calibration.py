@@ -17,6 +17,7 @@ from onespike.compiler.analysis.input_ranges import (
     seen_range,
 )
 from onespike.compiler.analysis.samples import Samples, count, take
+from onespike.compiler.analysis.splicing import with_splices
 from onespike.compiler.errors import InputError
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.ir.layers import LayerGraph
@@ -126,6 +127,7 @@ def _from_data(graph: LayerGraph, box: Box, samples: Samples, drawn: Draw) -> Ca
         total = min(total, max(3 * affordable // 2, int(3 * _FEWEST_HELD / drawn.worth)))
         kept = total - total // 3
         profiled, judged, unseen = part(slice(kept)), slice(total), slice(kept, total)
+        profiled = with_splices(profiled, min(_MOST, affordable), np.random.default_rng(0))
     else:
         held = min(total // 3, max(affordable, _FEWEST_HELD))
         profiled, unseen = part(slice(held, None)), slice(held)
