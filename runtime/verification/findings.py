@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from onespike.compiler.analysis.samples import Samples
 from onespike.runtime.program import Program
+from onespike.runtime.verification.comparison import Comparison
 from onespike.runtime.verification.layer_errors import layer_errors
-from onespike.runtime.verification.recording import Comparison
 from onespike.runtime.verification.trials import Trials
 
 
@@ -72,7 +72,7 @@ class Findings:
     @property
     def passed(self) -> bool:
         claim_stands = self.trials is None or self.trials.passed
-        return self.accurate and claim_stands and not self.spike_mismatches
+        return self.accurate and claim_stands and (self.spikes is None or self.spikes.passed)
 
     def __bool__(self) -> bool:
         """So that `assert verify(...)` can fail."""
@@ -89,6 +89,7 @@ class Findings:
     def as_dict(self) -> dict[str, Any]:
         """Plain values for JSON, under keys that later releases keep."""
         first, trials = self.spikes and self.spikes.first, self.trials
+        rounding = self.spikes and self.spikes.rounding
         return {
             "passed": self.passed,
             "accurate": self.accurate,
@@ -106,6 +107,7 @@ class Findings:
             "spikes_compared": self.spikes.spikes if self.spikes else 0,
             "device": self.spikes.device if self.spikes else None,
             "first_mismatch": asdict(first) | {"step": first.step} if first else None,
+            "rounding": asdict(rounding) | {"error": _finite(rounding.error)} if rounding else None,
             "trials": trials and asdict(trials) | {"passed": trials.passed},
             "layers": [layer._asdict() for layer in self.layers],
         }

@@ -12,7 +12,7 @@ from onespike.compiler.ir.circuit import Code
 from onespike.compiler.ir.maps import Array, per_unit
 from onespike.compiler.ir.spiking import Population, SpikingGraph
 from onespike.compiler.targets.hardware import Chip
-from onespike.compiler.targets.loihi.lif import DECAY_ONE
+from onespike.compiler.targets.loihi.lif import DECAY_ONE, step_type
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,10 @@ class GridCode(Code):
         return Ladder(self.low.astype(float), self._per_span.astype(float), rungs)
 
     def encode(self, values: Array) -> Array:
-        return self._ladder.climb(values, self.copies, int(self.window.first))
+        first = int(self.window.first)
+        if step_type(self.window.last) is np.int16:
+            return self._ladder.climb(values, self.copies, first)
+        return self._ladder.climb(values, self.copies).astype(np.int32) + first
 
     def mean_fractions(self, levels: Array, dtype: type = float) -> Array:
         """Each unit's fraction of its range, for the levels `(samples, neurons)` of its copies."""
@@ -157,4 +160,5 @@ class GridCode(Code):
         copy = np.arange(self.copies)
         earliest = self.window.first + (below & (copy == 0))
         latest = self.window.last - (above & (copy == self.copies - 1))
-        return earliest.ravel().astype(np.int16), latest.ravel().astype(np.int16)
+        steps = step_type(self.window.last)
+        return earliest.ravel().astype(steps), latest.ravel().astype(steps)

@@ -10,7 +10,6 @@ import numpy as np
 from onespike.compiler.ir.layers import Input, LayerGraph, Max, State, Units
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.targets.loihi.code import Grid
-from onespike.compiler.targets.loihi.lif import LAST_STEP
 from onespike.compiler.targets.loihi.lowering import Plan
 from onespike.compiler.targets.loihi.sensitivity import Sensitivity
 
@@ -64,8 +63,7 @@ class Planner:
     def frontier(self) -> list[Estimate]:
         """Over all periods, the plans that no cheaper one matches, cheapest first."""
         frontier: list[Estimate] = []
-        periods = [p for p in PERIODS if len(self._layers) * (p // 2 + 1) <= LAST_STEP]
-        estimates = (e for period in periods for e in self._path(period, hidden_copies=True))
+        estimates = (e for period in PERIODS for e in self._path(period, hidden_copies=True))
         for estimate in sorted(estimates, key=lambda e: e.cost):
             if not frontier or estimate.error < 0.98 * frontier[-1].error:
                 frontier.append(estimate)

@@ -16,9 +16,9 @@ def test_an_output_that_varies_little_has_no_mean_error():
     assert abs(errors.mean()) < 0.2 * errors.std()
 
 
-def test_a_deep_network_is_not_tried_at_periods_whose_steps_pass_16_bits():
+def test_a_deep_network_is_tried_at_periods_whose_steps_pass_16_bits():
     model = networks.mlp((2, *[8] * 70, 1), "Tanh", gain=1.2)
-    with pytest.raises(onespike.AccuracyError, match="the best, of period"):
+    with pytest.raises(onespike.AccuracyError, match="the best, of period 1024"):
         onespike.compile(model, uniform(model, 300), tolerance=1e-12)
 
 
