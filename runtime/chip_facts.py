@@ -7,10 +7,12 @@ from onespike.runtime.text import scaled, several
 
 
 def chip_facts(chip: Cost) -> dict[str, str]:
-    facts = {}
-    facts["Fit"] = f"{several(chip.cores, 'core')} on {several(chip.chips, 'chip')}"
-    facts["Estimates"] = (
-        f"{scaled(chip.seconds, 's')} and {scaled(chip.joules, 'J')} a sample, "
-        "from Loihi 1's published costs; not measured"
-    )
-    return facts
+    return {
+        "Fit": f"{several(chip.cores, 'core')} on {several(chip.chips, 'chip')}, "
+        f"{chip.io_cores} of them for input and output",
+        "Estimates": "from Loihi 1's published costs and Intel's logs of Loihi 2; not measured",
+        "Chip time": f"{scaled(chip.seconds, 's')} between samples, latency "
+        f"{scaled(chip.latency_seconds, 's')}; {scaled(chip.adapter_seconds, 's')} between "
+        "samples through Lava's adapters",
+        "Energy": f"{scaled(chip.joules, 'J')} a sample, and {scaled(chip.idle_watts, 'W')} idle",
+    }

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from onespike.backends.table import choose_backend
-from onespike.compiler.analysis.samples import as_samples, count
 from onespike.compiler.arguments import check_path
 from onespike.compiler.errors import InputError
 from onespike.runtime.bundles import write_bundle
@@ -36,13 +35,15 @@ def deploy(
     graph = program.circuit.graph
     bundle = choose_backend(backend, program.target, "bundle").bundle
     assert bundle
-    samples = as_samples(program.circuit.inputs, x)
+    samples = program.samples(x)
     record = {port.layer for port in program.circuit.outputs} if outputs_only else {*graph.columns}
     most = (MAX_UNPACKED // _BYTES_PER_SPIKE - (1 << 20)) // sum(graph[n].size for n in record)
-    if count(samples) * program.circuit.inputs[0].frames > most:
+    given, periods = program.streamed(samples)
+    if len(periods) > most:
         raise InputError(
-            f"a recording holds {MAX_UNPACKED >> 30} GiB, which is {most:,} samples or frames of "
-            "this program; deploy fewer at a time, or record the outputs only"
+            f"a recording holds {MAX_UNPACKED >> 30} GiB, which is {most:,} periods of this "
+            "program; deploy fewer at a time, or record the outputs only"
         )
-    given = program.encode(samples, saturate=saturate)
+    if not saturate:
+        program.encode(x)
     return write_bundle(Path(folder), bundle(graph, given, record, circuit=program.circuit))

@@ -25,19 +25,36 @@ class Chip(Hardware):
     delay: int = 62  # the longest synaptic delay that both chips take
     period: int = 1024  # the longest `reset_interval` seen on a chip; a power of two
 
-    # What one core holds
-    cores: int = 128
-    neurons: int = 4096  # of `LIFReset`; derived from the compiler logs in lava-dl's tutorials
-    synapses: int = 50_000  # in 128 KB of memory; from the same logs
-    axons_in: int = 16_000  # from the same logs
-    axons_out: int = 4096  # Loihi 1's; Loihi 2's is not published
+    # What a chip has (`lava.magma.compiler.subcompilers.constants`)
+    cores: int = 120
+    adapters: int = 3  # between host and chip, one on each embedded core
+    adapter_lines: int = 900  # the neurons whose spikes one adapter passes
 
-    # Loihi 1's costs: Davies et al. 2018, before silicon. None are published for Loihi 2.
+    # What one core holds, from the logs of Intel's compiler in lava-dl's tutorials
+    neurons: int = 4096  # of `LIFReset`
+    tile: int = 3584  # the most neurons seen at either end of a `Conv`
+    synapses: int = 50_000  # the most seen, however they are packed
+    words: int = 12_000  # of synaptic memory
+    synapses_per_word: float = 3.2  # after an axon's first, which takes one; 3.2 to 4.3 are seen
+    kernel_weights_per_word: float = 8.0  # 8 to 17 are seen
+    axons_in: int = 16_000
+    axons_out: int = 16_000
+
+    # Measured on Loihi 2, in the same tutorials
+    idle_watts: float = 0.23
+    adapter_seconds: float = 8e-3  # a step, while spikes pass through adapters
+
+    # Loihi 1's costs: Davies et al. 2018, before silicon. Loihi 2's are not published.
     synop_joules: float = 23.6e-12
     synop_seconds: float = 3.5e-9
     update_joules: float = 81e-12
     update_seconds: float = 8.4e-9
     barrier_seconds: float = 465e-9
+
+    @property
+    def input_lines(self) -> int:
+        """The most input neurons that the host can feed: outputs and a probe need lines too."""
+        return (self.adapters - 1) * self.adapter_lines - 1
 
     @property
     def digit(self) -> int:

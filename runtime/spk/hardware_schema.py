@@ -28,11 +28,19 @@ class Chip(Record, tag="chip"):
     bias_exponent: Annotated[int, Meta(ge=0, le=7)]
     delay: Annotated[int, Meta(ge=0, le=1024)]
     period: Annotated[int, Meta(ge=4, le=1024)]
-    cores: Count
+    cores: Annotated[int, Meta(ge=1, le=2**16)]
+    adapters: Count
+    adapter_lines: Count
     neurons: Count
+    tile: Count
     synapses: Count
+    words: Count
+    synapses_per_word: Positive
+    kernel_weights_per_word: Positive
     axons_in: Count
-    axons_out: Count
+    axons_out: Annotated[int, Meta(ge=2, le=2**31)]
+    idle_watts: Positive
+    adapter_seconds: Positive
     synop_joules: Positive
     synop_seconds: Positive
     update_joules: Positive

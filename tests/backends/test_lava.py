@@ -4,17 +4,20 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pytest
+from chip_host import Host
 from loihi_oracle import Builder, firing_steps
 
 from onespike.backends.lava import emit, runner
 from onespike.backends.recording import Recording
 from onespike.compiler.errors import BackendError, InputError, MisfireError
-from onespike.compiler.ir.maps import Dense, Shape
+from onespike.compiler.ir.maps import Dense, Shape, Sparse
+from onespike.compiler.targets.hardware import Chip
 from onespike.runtime.embedding import decode_spikes, encode_spikes
 from onespike.runtime.verification.recording import compare
 
@@ -51,24 +54,45 @@ def test_every_kind_of_projection_in_copies_side_by_side():
     agree(b, 151)  # a prime, so that the last copy runs out of samples early
 
 
-def test_large_convolutions_use_the_stock_conv_where_it_is_exact(monkeypatch):
-    monkeypatch.setattr(emit, "UNROLL_LIMIT", 0)
-    b = Builder(1, 8, Shape(4, 6, 2))
-    wide, narrow = Shape(4, 6, 3), Shape(2, 3, 4)
+def narrow_cores(b):
+    """The graph for cores so small that a kernel saves some, even in a tiny network."""
+    return replace(b.graph(), hardware=Chip(words=600))
+
+
+def recorded(graph, given, folder, *options):
+    for name, contents in emit.emit(graph, given).items():
+        (folder / name).write_bytes(contents)
+    done = Host(folder / "host").python(folder / "run.py", *options)
+    assert done.returncode == 0, done.stderr
+    return Recording.from_arrays(np.load(folder / "recording.npz")).times(graph)
+
+
+@pytest.mark.parametrize("options", [["--copies", "1"], ["--hardware"], ["--write-out"]], ids=str)
+def test_a_residual_block_with_shared_kernels(tmp_path, options):
+    b = Builder(1, 8, Shape(6, 8, 3))
+    wide, narrow = Shape(6, 8, 4), Shape(3, 4, 6)
     first = b.units(wide, (b.top, b.conv(b.top, wide, pads=(1, 1)), 0))
+    inner = b.units(narrow, (first, b.conv(first, narrow, strides=(2, 2)), 0))  # padded at one end
     b.units(
         narrow,
-        (first, b.conv(first, narrow, strides=(2, 2), pads=(1, 1)), 0),
-        (first, b.conv(first, narrow, (1, 1), strides=(2, 2)), 0),
-        (first, b.conv(first, narrow, strides=(2, 2), pads=(1, 1)), -1),
-        (first, b.conv(first, narrow, strides=(2, 2)), 0),  # padded at one end only
+        (inner, b.conv(inner, narrow, pads=(1, 1)), 0),
+        (inner, b.conv(inner, narrow, (1, 1)), -1),
+        (first, b.conv(first, narrow, (1, 1), strides=(2, 2)), 0),  # a skip, with a delay
     )
-    network, _ = emit.describe(b.graph())
-    assert [p["conv"] for p in network["projections"] if p["conv"]] == [
-        {"stride": 2, "padding": 1},
-        {"stride": 2, "padding": 0},
+    graph, given = narrow_cores(b), b.given(2)
+    assert [p["conv"] for p in emit.describe(graph)[0]["projections"] if p["conv"]] == [
+        {"stride": (stride, stride), "padding": (1, 1)} for stride in (1, 2, 1)
     ]
-    agree(b, 3)
+    times = recorded(graph, given, tmp_path, *options)
+    np.testing.assert_array_equal(times, firing_steps(graph, given))
+
+
+def test_a_clock_past_the_axon_limit_gets_more_rings():
+    b = Builder(3, 8, flat(2))
+    b.units(flat(24), (b.top, Sparse(np.int16([40]), np.array([0]), np.array([5]), 2, 24), 0))
+    graph, given = replace(b.graph(), hardware=Chip(neurons=4, axons_out=7)), b.given(2)
+    assert len(emit.describe(graph)[0]["populations"]) == len(graph.populations) + 1
+    np.testing.assert_array_equal(runner.run(graph, given).times(graph), firing_steps(graph, given))
 
 
 def test_a_part_that_needs_no_clock():

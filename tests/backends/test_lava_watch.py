@@ -21,6 +21,8 @@ from onespike.backends.lava.emit import emit
 from onespike.compiler.errors import BackendError
 from onespike.compiler.ir.maps import Shape
 
+PATIENT = 300  # seconds, which even a crowded machine does not need
+
 
 @pytest.fixture(scope="module")
 def long_run():
@@ -58,10 +60,14 @@ class Run:
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENT
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def as_in_a_terminal():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits an ignored SIGINT
 
 
 def sabotage(long_run, harm, error, message):
@@ -105,16 +111,13 @@ def test_a_stall(long_run, monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
 def test_the_watcher_is_ended(script, number):
-    def as_in_a_terminal():  # a background job inherits an ignored SIGINT
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     with subprocess.Popen(
         script, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal
     ) as owner:
         eventually(lambda: len(psutil.Process(owner.pid).children(recursive=True)) > 11)
         run = Run(psutil.Process(owner.pid))
         owner.send_signal(number)
-        message = owner.communicate(timeout=60)[1]
+        message = owner.communicate(timeout=PATIENT)[1]
     if number == signal.SIGINT:
         assert (owner.returncode, message) == (130, "interrupted; Lava was stopped\n")
     eventually(lambda: not run.leftovers())
@@ -125,7 +128,7 @@ def test_too_few_descriptors(script):
         script,
         capture_output=True,
         text=True,
-        timeout=60,
+        timeout=PATIENT,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)),
     )
     assert done.returncode == 2
@@ -135,7 +138,7 @@ def test_too_few_descriptors(script):
 def test_a_process_model_that_raises(script, tmp_path):
     manifest = tmp_path / "network.json"
     manifest.write_text(manifest.read_text().replace('"exponent": 7', '"exponent": "7"'))
-    done = subprocess.run(script, capture_output=True, text=True, timeout=50)
+    done = subprocess.run(script, capture_output=True, text=True, timeout=PATIENT)
     assert done.returncode == 2
     assert re.fullmatch(r"error: .*Lava.* failed: .*\n", done.stderr)
 
@@ -147,3 +150,37 @@ def test_an_interpreter_that_is_missing_or_lacks_lava(long_run, tmp_path, monkey
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(BackendError, match=r"cannot import Lava .*install lava-nc"):
         runner.run(*long_run)
+
+
+def test_a_live_stream_after_a_crash(dense):
+    with dense.program.stream("lava", saturate=True) as live:
+        live.step(dense.x[0])
+        run = Run(psutil.Process())
+        run.processes[-2].kill()
+        with pytest.raises(BackendError, match="killed by signal 9"):
+            live.step(dense.x[1])
+        eventually(lambda: run.leftovers() == run.files[:1])  # the folder lasts as the block does
+        with pytest.raises(BackendError, match="has been stopped"):
+            live.step(dense.x[1])
+    assert not run.leftovers()
+
+
+LIVE = """
+import sys, onespike
+with onespike.load(sys.argv[1]).stream("lava", saturate=True) as live:
+    while True:
+        print(live.step([0] * 6), flush=True)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+def test_a_live_streams_owner_is_ended(dense, tmp_path, number):
+    dense.program.save(tmp_path / "model.spk")
+    command = [sys.executable, "-c", LIVE, tmp_path / "model.spk"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=as_in_a_terminal) as owner:
+        assert owner.stdout.readline()
+        run = Run(psutil.Process(owner.pid))
+        owner.send_signal(number)
+        owner.communicate(timeout=PATIENT)
+    assert owner.returncode == -number
+    eventually(lambda: not run.leftovers())

@@ -2,17 +2,13 @@
 
 import io
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 import zipfile
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+from chip_host import Host
 from commands import command
 
 from onespike.compiler.errors import InputError
@@ -23,14 +19,8 @@ from onespike.runtime.verification.recording import Mismatch, compare, read_reco
 SAMPLES = 5
 
 
-def run_script(script, *options, **environment):
-    """Run a bundle where onespike cannot be imported."""
-    elsewhere = script.parent / "elsewhere"
-    elsewhere.mkdir(exist_ok=True)
-    (elsewhere / "onespike.py").write_text("raise ImportError('not on this host')")
-    environment = {**os.environ, "PYTHONPATH": str(elsewhere), **environment}
-    run = [sys.executable, script, *options]
-    return subprocess.run(run, capture_output=True, text=True, timeout=200, env=environment)
+def run_script(script, *options):
+    return Host(script.parent / "host", extension=False).python(script, *options)
 
 
 @pytest.fixture(scope="module")
@@ -178,42 +168,6 @@ def test_another_program_or_other_inputs_are_refused(dense, x, path):
     for other in x[::-1], x[:2]:
         with pytest.raises(InputError, match="other inputs"):
             compare(dense.program, other, path)
-
-
-@pytest.mark.parametrize(("latency", "outputs_only"), [([3, 2], False), ([21, 0], True)])
-def test_the_hardware_branch_finds_the_adapters_latency(dense, x, tmp_path, latency, outputs_only):
-    script = deploy(dense.program, x[:3], tmp_path, outputs_only)
-    lava, programs = tmp_path / "elsewhere" / "lava", tmp_path / "bin"
-    for folder in lava / "utils", lava / "proc" / "embedded_io", programs:
-        folder.mkdir(parents=True)
-    (lava / "utils" / "loihi2_profiler.py").touch()
-    shutil.copy(
-        Path(__file__).parents[1] / "loihi_extension.py", lava / "proc/embedded_io/spike.py"
-    )
-    (programs / "sinfo").write_text("#!/bin/sh\necho HEADING; printf 'oheo up 1 1 idle board'")
-    (programs / "sinfo").chmod(0o755)
-    host = {"ADAPTER_LATENCY": "{},{}".format(*latency), "PATH": str(programs)}
-
-    if outputs_only:
-        done = run_script(script, "--hardware", "--partition", "nowhere", **host)
-        assert done.returncode == 2
-        assert "partition nowhere is not found" in done.stderr
-    done = run_script(script, "--hardware", "--partition", "oheo", **host)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(str(np.load(tmp_path / "recording.npz")["header"]))["latency"] == latency
-    found, circuit = (
-        compare(dense.program, x[:3], tmp_path / "recording.npz"),
-        dense.program.circuit,
-    )
-    assert (found.mismatches, found.device) == (0, "cpu")  # no chip ran it, whatever was asked
-    recorded = [circuit.outputs[0].layer] if outputs_only else circuit.graph.columns
-    assert found.populations == tuple(recorded)
-
-
-def test_hardware_without_the_extension_says_so_in_one_line(dense, x, tmp_path):
-    done = run_script(deploy(dense.program, x, tmp_path), "--hardware")
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    assert "needs Intel's Loihi extension" in done.stderr
 
 
 def first_population(change):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,40 +12,60 @@ from lava.proc.sparse.process import DelaySparse, Sparse
 from lava.utils.weightutils import SignMode
 from scipy import sparse
 
-Table = Mapping[str, Any]  # an entry of network.json, or the arrays of an .npz file
+from onespike.backends.lava.bundle.adapters import Table
+from onespike.backends.lava.bundle.synapses import own, written_out
 
 
 class Network:
     """`copies` of a network side by side in one set of processes. Populations go by their index.
 
     `neurons` holds each population's process, and `entries` the ports that each input must reach.
+    Convolutions are written out if asked, and for copies, where a kernel would reach from one into
+    the next. With `plain_exponents`, the same weights are given without the exponents -1 and 7.
     """
 
-    def __init__(self, network: Table, arrays: Table, copies: int = 1) -> None:
+    def __init__(
+        self,
+        network: Table,
+        arrays: Table,
+        copies: int = 1,
+        write_out: bool = False,
+        plain_exponents: bool = False,
+    ) -> None:
         self.neurons: dict[int, Any] = {}
         self.entries: dict[int, list[Any]] = {}
         self.synapses: list[Any] = []
-        populations = network["populations"]
-        for index, population in enumerate(populations):
+        kernels = copies == 1 and not write_out
+        self.shapes = [
+            tuple(population["shape"]) if kernels else (population["size"] * copies,)
+            for population in network["populations"]
+        ]
+        for index, population in enumerate(network["populations"]):
             if population["neuron"]:
-                own = _own(arrays, f"population{index}.")
-                self.neurons[index] = _neurons(population, own, copies)
+                values = own(arrays, f"population{index}.")
+                self.neurons[index] = _neurons(population, values, self.shapes[index], copies)
             else:
                 self.entries[index] = []
         for index, projection in enumerate(network["projections"]):
-            source, target = projection["source"], projection["target"]
-            own = _own(arrays, f"projection{index}.")
-            if projection["conv"]:
-                synapses = _conv(projection["conv"], own["kernel"], populations[source]["shape"])
-            else:
-                size = populations[target]["size"], populations[source]["size"]
-                synapses = _synapses(projection, own, size, copies)
-            if source in self.entries:
-                self.entries[source].append(synapses.s_in)
-            else:
-                join(self.neurons[source].s_out, synapses.s_in)
-            join(synapses.a_out, self.neurons[target].a_in)
-            self.synapses.append(synapses)
+            values = own(arrays, f"projection{index}.")
+            if projection["conv"] and kernels:
+                shape = self.shapes[projection["source"]]
+                self._connect(projection, _conv(projection["conv"], values["kernel"], shape))
+                continue
+            each = [written_out(network, arrays, index)] * copies
+            weights = sparse.block_diag(each, format="csr", dtype=np.int32)
+            for part in _parts(weights, projection["exponent"], plain_exponents):
+                dense = "matrix" in values and copies == 1
+                self._connect(projection, _synapses(*part, projection["delay"], dense))
+
+    def _connect(self, projection: Table, synapses: Any) -> None:
+        source = projection["source"]
+        if source in self.entries:
+            self.entries[source].append(synapses.s_in)
+        else:
+            join(self.neurons[source].s_out, synapses.s_in)
+        join(synapses.a_out, self.neurons[projection["target"]].a_in)
+        self.synapses.append(synapses)
 
 
 def join(source: Any, target: Any) -> None:
@@ -53,53 +73,41 @@ def join(source: Any, target: Any) -> None:
     (source if source.shape == target.shape else source.reshape(target.shape)).connect(target)
 
 
-def _own(arrays: Table, prefix: str) -> Table:
-    return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
-
-
-def _neurons(population: Table, arrays: Table, copies: int) -> Any:
-    shape = (population["shape"][0] * copies, *population["shape"][1:])
+def _neurons(population: Table, arrays: Table, shape: tuple[int, ...], copies: int) -> Any:
     each = {key: np.tile(values, copies).reshape(shape) for key, values in arrays.items()}
     kind = LIFReset if "reset_interval" in population["neuron"] else LIF
     return kind(shape=shape, **population["neuron"], **each)
 
 
-def _conv(conv: Table, kernel: Any, shape: list[int]) -> Any:
+def _conv(conv: Table, kernel: Any, shape: tuple[int, ...]) -> Any:
     """Lava convolves where ONNX correlates, so the kernel is flipped."""
     from lava.proc.conv.process import Conv  # takes a second to import
 
     weight = kernel[::-1, ::-1].transpose(2, 0, 1, 3).astype(np.int32)
-    return Conv(weight=weight, input_shape=tuple(shape), **conv)
+    return Conv(weight=weight, input_shape=shape, **{key: tuple(conv[key]) for key in conv})
 
 
-def _synapses(projection: Table, arrays: Table, size: tuple[int, int], copies: int) -> Any:
-    # Left to guess the signs, Lava would clip -256 in a matrix with no positive weight.
-    number_format = {"weight_exp": projection["exponent"], "sign_mode": SignMode.MIXED}
-    if "matrix" in arrays and copies == 1 and not projection["delay"]:
-        return Dense(weights=arrays["matrix"].astype(np.int32), **number_format)
-    weights = sparse.block_diag([_matrix(arrays, size)] * copies, format="csr", dtype=np.int32)
-    if not projection["delay"]:
-        return Sparse(weights=weights, **number_format)
-    delays = weights.astype(bool).astype(int) * projection["delay"]
-    return DelaySparse(weights=weights, delays=delays, **number_format)
+def _parts(weights: Any, exponent: int, plain: bool) -> Iterator[tuple[Any, int, Any]]:
+    """Weights with their exponents and sign modes, which add up to a projection."""
+    if plain and exponent == 7:
+        yield from [(weights, 6, SignMode.MIXED)] * 2
+    elif plain and exponent == -1:  # halves may be odd, which only weights of one sign can be
+        for half, signs in (
+            (weights.maximum(0), SignMode.EXCITATORY),
+            (weights.minimum(0), SignMode.INHIBITORY),
+        ):
+            if half.nnz:
+                yield (half / 2).astype(np.int32), 0, signs
+    else:
+        # Left to guess the signs, Lava would clip -256 in a matrix with no positive weight.
+        yield weights, exponent, SignMode.MIXED
 
 
-def _matrix(arrays: Table, size: tuple[int, int]) -> Any:
-    """A projection's weights as a sparse matrix of `(targets, sources)`."""
-    if "matrix" in arrays:
-        return sparse.csr_matrix(arrays["matrix"])
-    if "weights" in arrays:
-        return sparse.csr_matrix((arrays["weights"], (arrays["targets"], arrays["sources"])), size)
-    # Each tap of a kernel joins all channels of an output position to those of one input position.
-    outputs, inputs = arrays["kernel"].shape[2:]
-    matrix = sparse.csr_matrix(size, dtype=np.int32)
-    for reads, tap in zip(
-        arrays["taps"].T, arrays["kernel"].reshape(-1, outputs, inputs), strict=True
-    ):
-        present = np.flatnonzero(reads >= 0)
-        positions = sparse.csr_matrix(
-            (np.ones(len(present), np.int32), (present, reads[present])),
-            (size[0] // outputs, size[1] // inputs),
-        )
-        matrix += sparse.kron(positions, sparse.csr_matrix(tap), format="csr").astype(np.int32)
-    return matrix
+def _synapses(weights: Any, exponent: int, signs: Any, delay: int, dense: bool) -> Any:
+    number_format = {"weight_exp": exponent, "sign_mode": signs}
+    if delay:
+        delays = weights.astype(bool).astype(int) * delay
+        return DelaySparse(weights=weights, delays=delays, **number_format)
+    if dense:
+        return Dense(weights=weights.toarray(), **number_format)
+    return Sparse(weights=weights, **number_format)

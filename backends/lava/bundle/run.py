@@ -1,6 +1,7 @@
 """This script runs the network in its folder with Lava, and writes its spikes to recording.npz.
 
-It needs lava-nc 0.10. Add --hardware for Loihi 2, which needs Intel's extension too.
+It needs lava-nc 0.10. Add --hardware for Loihi 2, which needs Intel's extension too;
+on a chip that is new to you, begin with --hardware --self-test.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import importlib
 import json
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,47 +20,74 @@ from unittest import mock
 
 import numpy as np
 
+from onespike.backends.lava.bundle.adapters import Table
+from onespike.backends.lava.bundle.host import choose_chip
 from onespike.backends.lava.bundle.watch import PATIENCE, RunError, is_watched, serve, watch
 
 FOLDER = Path(__file__).resolve().parent
 
+# A chip's compiler and its queue can be silent for long, though less so over a tiny network.
+_CHIP_PATIENCE, _SELF_TEST_PATIENCE = 3600, 300
+# Lava's CPU model of `Conv` is far slower than `Sparse`, which holds about 30 bytes a synapse.
+_WRITTEN_OUT_FOR_SPEED = 1 << 26
 
-def main() -> None:
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hardware", action="store_true", help="run on Loihi 2, not on the CPU")
-    parser.add_argument("--partition", help="the SLURM partition of the chip")
-    parser.add_argument("--board", help="the SLURM board of the chip")
-    parser.add_argument(
+    add = parser.add_argument
+    add("--hardware", action="store_true", help="run on Loihi 2, not on the CPU")
+    add("--partition", help="the SLURM partition of the chip")
+    add("--board", help="the SLURM board of the chip")
+    add("--self-test", action="store_true", help="try each assumption on a tiny network instead")
+    add("--write-out", action="store_true", help="give convolutions as Sparse, not as Conv")
+    add("--plain-exponents", action="store_true", help="do without weight exponents -1 and 7")
+    add("--adapter-inputs", type=int, metavar="N", help="the input neurons to put on one adapter")
+    add(
         "--copies",
         type=int,
         help="copies of the network to run side by side (default: 1 on a chip, else the fastest)",
     )
-    parser.add_argument(
+    add(
         "--timeout",
         type=float,
-        help=f"give up after this many seconds with no progress ({PATIENCE}; on a chip, 3600)",
+        help=f"give up after this many seconds with no progress ({PATIENCE}; on a chip, "
+        f"{_CHIP_PATIENCE}, or {_SELF_TEST_PATIENCE} in the self-test)",
     )
-    options = parser.parse_args()
+    add("--live", action="store_true", help=argparse.SUPPRESS)  # how live.py starts this script
+    options = parser.parse_args(arguments)
     if (options.partition or options.board) and not options.hardware:
         parser.error("--partition and --board name a chip; add --hardware")
-    if options.copies is not None and options.copies < 1:
-        parser.error("--copies must be 1 or more")
-    if not os.access(FOLDER, os.W_OK):
+    for name in "copies", "adapter_inputs", "timeout":
+        if (value := getattr(options, name)) is not None and not value > 0:
+            parser.error(f"--{name.replace('_', '-')} must be more than 0")
+    if not (options.self_test or options.live or os.access(FOLDER, os.W_OK)):
         parser.error(f"{FOLDER} cannot take the recording; copy it to a place that can be written")
+    on_chip = _SELF_TEST_PATIENCE if options.self_test else _CHIP_PATIENCE
+    options.timeout = options.timeout or (on_chip if options.hardware else PATIENCE)
+    return options
+
+
+def main() -> None:
+    options = parse(sys.argv[1:])
     if is_watched():
-        serve(lambda: record(options))
+        serve(lambda: work(options))
 
     # Lava hangs when anything goes wrong, so the work is done by a watched copy of this script.
-    # A chip's compiler and its queue can be silent for long, and what they do say is worth seeing.
-    patience = options.timeout or (3600 if options.hardware else PATIENCE)
+    # What a chip's compiler and its queue say is worth seeing.
     command = [sys.executable, __file__, *sys.argv[1:]]
     try:
         with TemporaryDirectory() as scratch:
-            print(watch(command, scratch, patience, show_progress, echo=options.hardware))
+            if options.self_test:
+                from onespike.backends.lava.bundle.selftest import self_test
+
+                sys.exit(0 if self_test(command, scratch, options) else 1)
+            print(watch(command, scratch, options.timeout, show_progress, options.hardware))
     except RunError as error:
-        parser.exit(2, f"error: {error}\n")
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
     except KeyboardInterrupt:
-        parser.exit(130, "interrupted; Lava was stopped\n")
+        print("interrupted; Lava was stopped", file=sys.stderr)
+        sys.exit(130)
 
 
 def show_progress(share: float) -> None:
@@ -66,24 +95,53 @@ def show_progress(share: float) -> None:
         print(f"{share:4.0%}", end="\r", file=sys.stderr)
 
 
-def record(options: argparse.Namespace) -> str:
+def work(options: argparse.Namespace) -> str | None:
     import_lava()
-    from onespike.backends.lava.bundle.stream import Stream, use_chip
+    from lava.utils.loihi import is_installed
+
+    from onespike.backends.lava.bundle.selftest import answer_checks
+    from onespike.backends.lava.bundle.stream import answer_samples
 
     if options.hardware:
-        use_chip(options.partition, options.board)
-    network = json.loads((FOLDER / "network.json").read_text())
-    arrays, inputs = dict(np.load(FOLDER / "network.npz")), dict(np.load(FOLDER / "inputs.npz"))
-    stream = Stream(network, arrays, inputs, options.hardware, options.copies)
-    spikes = stream.run()
+        if not is_installed():
+            raise RunError(
+                "--hardware needs Intel's Loihi extension for Lava, which is not installed"
+            )
+        choose_chip(os.environ, options.partition, options.board)
+    network = json.loads((FOLDER / ("live.json" if options.live else "network.json")).read_text())
+    if options.self_test:
+        answer_checks(network, options)
+        return None
+    if not (options.hardware or options.copies):
+        options.write_out |= network["synapses"] <= _WRITTEN_OUT_FOR_SPEED
+    if (options.write_out or (options.copies or 1) > 1) and (
+        network["synapses"] > network["most_synapses"]
+    ):
+        raise RunError(
+            f"written out, the network has {network['synapses']:,} synapses, past the limit of "
+            f"{network['most_synapses']:,}; leave out --write-out and --copies"
+        )
+    arrays = dict(np.load(FOLDER / network["arrays"]))
+    if not options.live:
+        return record(network, arrays, options)
+    answer_samples(network, arrays, options)
+    return None
+
+
+def record(network: Table, arrays: Table, options: argparse.Namespace) -> str:
+    from onespike.backends.lava.bundle.stream import Recorder
+
+    inputs = dict(np.load(FOLDER / "inputs.npz"))
+    recorder = Recorder(network, inputs, options)
+    spikes = recorder.run(arrays)
     header = {
         "format": "onespike recording",
         "version": 1,
-        "device": stream.device,
-        "latency": stream.latency,
+        "device": recorder.device,
+        "latency": recorder.latency,
         "network": network["digest"],
         "inputs": str(inputs["digest"]),
-        "samples": stream.samples,
+        "samples": recorder.samples,
         "populations": [network["populations"][index]["name"] for index in spikes],
     }
     contents: dict[str, Any] = {f"spikes{k}": rows for k, rows in enumerate(spikes.values())}
@@ -93,8 +151,7 @@ def record(options: argparse.Namespace) -> str:
         path = draft.replace(FOLDER / "recording.npz")
     finally:
         draft.unlink(missing_ok=True)
-    stream.stop()
-    return f"wrote {path}: {stream.samples} samples, on the device {stream.device}"
+    return f"wrote {path}: {recorder.samples} samples, on the device {recorder.device}"
 
 
 def import_lava() -> None:

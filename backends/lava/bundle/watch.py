@@ -10,7 +10,6 @@ from __future__ import annotations
 import json
 import multiprocessing.connection
 import os
-import resource
 import selectors
 import shutil
 import signal
@@ -29,11 +28,138 @@ PATIENCE = 60  # seconds without progress after which a run on the CPU has stall
 
 _SCRATCH = "ONESPIKE_SCRATCH"  # set for the child alone: a folder to remove if it is orphaned
 _MARK = "\x1eonespike "  # tells the child's reports from what Lava prints
+_REQUEST = "request.json"
 _GRACE = 5  # seconds for the group to end before it is killed
+
+_requested = threading.Semaphore(0)  # in the child: counts the requests that it has yet to take
 
 
 class RunError(Exception):
     """The run failed, for a reason that its message gives."""
+
+
+class Child:
+    """A `command` that calls `serve`, watched until this context ends.
+
+    `scratch` is a temporary folder. After `patience` seconds without a report, the child has
+    stalled. `progress` is given the share of its work that is done.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        scratch: str,
+        patience: float,
+        progress: Callable[[float], None] = lambda share: None,
+        echo: bool = False,
+    ) -> None:
+        if not hasattr(os, "killpg"):
+            raise RunError("Lava runs on Linux and macOS only; use the CPU backend here")
+        try:
+            self._process = subprocess.Popen(
+                command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                # Lava does no algebra that threads would speed up, and forks dozens of times.
+                env=os.environ
+                | {_SCRATCH: scratch, "TMPDIR": scratch, "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise RunError(f"cannot start {command[0]} to run Lava: {error.strerror}") from error
+        assert self._process.stdout
+        self._lines = _lines(self._process.stdout)
+        self._scratch, self._patience, self._progress = scratch, patience, progress
+        self._echo, self._ended = echo, False
+        self._segments: list[str] = []
+
+    def __enter__(self) -> Child:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+
+    def ask(self, request: Any) -> Any:
+        """The answer to a request, which the child takes from `requests`."""
+        if self._ended:
+            raise RunError("Lava has been stopped, by an error or at the stream's end; start anew")
+        assert self._process.stdin
+        with self._ending_on_failure():
+            # A file takes a request of any size at once, where a pipe waits for its reader.
+            Path(self._scratch, _REQUEST).write_text(json.dumps(request))
+            with suppress(BrokenPipeError):  # the child is gone, and its output says why
+                self._process.stdin.write(b"\n")
+            return self.answer()
+
+    def finish(self) -> None:
+        """Tell the child that no request follows, and wait while it gives its chip back."""
+        if not self._ended:
+            self.ask(None)
+
+    def answer(self) -> Any:
+        """The next result of the child's work."""
+        log: deque[str] = deque(maxlen=5)
+        with self._ending_on_failure():
+            deadline = time.monotonic() + self._patience
+            for line in self._lines:
+                if line and _MARK in line:
+                    kind, value = json.loads(line.partition(_MARK)[2])
+                    if kind == "done":
+                        return value
+                    self._note(kind, value)
+                    deadline = time.monotonic() + self._patience
+                elif line:
+                    log.append(line)
+                    if self._echo:
+                        print(line, file=sys.stderr)
+                elif line is None and self._process.poll() is not None:
+                    break
+                if time.monotonic() > deadline:
+                    raise RunError(
+                        f"Lava made no progress for {self._patience:.0f} s, and was stopped"
+                    )
+        self._end()
+        raise RunError("\n".join([f"Lava's process {_fate(self._process.returncode)}", *log]))
+
+    def _note(self, kind: str, value: Any) -> None:
+        if kind == "error":
+            raise RunError(value)
+        if kind == "segment":
+            self._segments.append(value)
+        elif kind == "slack":
+            self._patience += value
+        elif value is not None:
+            self._progress(value)
+
+    @contextmanager
+    def _ending_on_failure(self) -> Iterator[None]:
+        """An answer that was not waited for must never be taken for the next one."""
+        try:
+            yield
+        except BaseException:
+            self._end()
+            raise
+
+    def _end(self) -> None:
+        """End the child's group. Python's resource tracker outlives SIGTERM to free memory."""
+        if self._ended:
+            return
+        self._ended = True
+        with self._process as process:
+            assert process.stdout
+            try:
+                _signal(process.pid, signal.SIGTERM, signal.SIGCONT)
+                deadline = time.monotonic() + _GRACE
+                for _ in _lines(process.stdout):
+                    if time.monotonic() > deadline:
+                        break
+            finally:
+                _signal(process.pid, signal.SIGKILL)
+                process.wait()
+                for name in self._segments:  # still there only if the tracker was killed too
+                    Path("/dev/shm", name).unlink(missing_ok=True)
 
 
 def watch(
@@ -43,50 +169,9 @@ def watch(
     progress: Callable[[float], None],
     echo: bool = False,
 ) -> str:
-    """Run `command`, which calls `serve`, for its result. `scratch` is a temporary folder."""
-    try:
-        child = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            # Lava does no algebra that threads would speed up, and forks dozens of times.
-            env={**os.environ, _SCRATCH: scratch, "TMPDIR": scratch, "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise RunError(f"cannot start {command[0]} to run Lava: {error.strerror}") from error
-    assert child.stdout
-    segments: list[str] = []
-    log: deque[str] = deque(maxlen=5)
-    with child:
-        try:
-            deadline = time.monotonic() + patience
-            for line in _lines(child.stdout):
-                if line and _MARK in line:
-                    kind, value = json.loads(line.partition(_MARK)[2])
-                    if kind == "done":
-                        return str(value)
-                    if kind == "error":
-                        raise RunError(value)
-                    if kind == "segment":
-                        segments.append(value)
-                    elif kind == "slack":
-                        patience += value
-                    else:
-                        progress(value)
-                    deadline = time.monotonic() + patience
-                elif line:
-                    log.append(line)
-                    if echo:
-                        print(line, file=sys.stderr)
-                elif line is None and child.poll() is not None:
-                    break
-                if time.monotonic() > deadline:
-                    raise RunError(f"Lava made no progress for {patience:.0f} s, and was stopped")
-        finally:
-            _end(child, child.stdout, segments)
-    raise RunError("\n".join([f"Lava's process {_fate(child.returncode)}", *log]))
+    """Run a `Child` for its one result."""
+    with Child(command, scratch, patience, progress, echo) as child:
+        return str(child.answer())
 
 
 def _lines(pipe: IO[bytes]) -> Iterator[str | None]:
@@ -104,25 +189,10 @@ def _lines(pipe: IO[bytes]) -> Iterator[str | None]:
                 return
 
 
-def _end(child: subprocess.Popen[bytes], pipe: IO[bytes], segments: list[str]) -> None:
-    """End the child's group. Python's resource tracker outlives SIGTERM to free shared memory."""
-
-    def send(*signals: int) -> None:
-        for number in signals:
-            with suppress(ProcessLookupError, PermissionError):  # the group is gone
-                os.killpg(child.pid, number)
-
-    try:
-        send(signal.SIGTERM, signal.SIGCONT)
-        deadline = time.monotonic() + _GRACE
-        for _ in _lines(pipe):
-            if time.monotonic() > deadline:
-                break
-    finally:
-        send(signal.SIGKILL)
-        child.wait()
-        for name in segments:  # still there only if the tracker was killed too
-            Path("/dev/shm", name).unlink(missing_ok=True)
+def _signal(group: int, *numbers: int) -> None:
+    for number in numbers:
+        with suppress(ProcessLookupError, PermissionError):  # the group is gone
+            os.killpg(group, number)
 
 
 def _fate(status: int | None) -> str:
@@ -136,12 +206,26 @@ def is_watched() -> bool:
 
 
 def report(kind: str, value: Any) -> None:
-    """Send "progress" (a share), a shared memory "segment", or "slack" (seconds more to wait)."""
+    """Tell the watcher something, which also shows that the work goes on.
+
+    That is "progress" (a share, or None), a shared memory "segment", "slack" (seconds more to
+    wait), or "done" (the answer to a request).
+    """
     with suppress(BrokenPipeError):  # the watcher is gone, and the end is near
         os.write(1, f"{_MARK}{json.dumps([kind, value])}\n".encode())
 
 
-def serve(work: Callable[[], str]) -> NoReturn:
+def requests() -> Iterator[Any]:
+    """Say that the child is ready, and give each request of `Child.ask` until `Child.finish`."""
+    report("done", None)
+    while _requested.acquire():
+        request = json.loads(Path(os.environ[_SCRATCH], _REQUEST).read_text())
+        if request is None:
+            return
+        yield request
+
+
+def serve(work: Callable[[], Any]) -> NoReturn:
     """Do `work` as the watched child."""
     threading.Thread(target=_end_with_watcher, daemon=True).start()
     try:
@@ -156,7 +240,8 @@ def serve(work: Callable[[], str]) -> NoReturn:
 
 
 def _end_with_watcher() -> None:
-    os.read(0, 1)  # returns when the watcher's end of the pipe closes
+    while os.read(0, 1):  # a byte for each request, until the watcher's end of the pipe closes
+        _requested.release()
     shutil.rmtree(os.environ[_SCRATCH], ignore_errors=True)
     os.killpg(0, signal.SIGTERM)
 
@@ -183,6 +268,8 @@ def guarding(actors: Sequence[Any]) -> Iterator[None]:
 
 def reserve_descriptors(needed: int) -> None:
     """Raise the limit on open files, since Lava hangs when it meets it."""
+    import resource  # Windows has none, and can still write a bundle and verify its recording
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= hard < needed:
         raise RunError(

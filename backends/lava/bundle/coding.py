@@ -1,0 +1,107 @@
+"""From a model's inputs to firing steps, and from firing steps to its outputs, with numpy alone."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onespike.compiler.ir.ports import FIRST_FRAME, Head, InputPort, OutputPort, layer_values
+
+Steps = dict[int, Any]  # firing steps `(1, neurons)`, by the index of their population
+
+_ROUNDING = 1e-4  # of an input's range; a value less far past its end is inside
+_CLASSES = {kind.__name__: kind for kind in (Head, InputPort, OutputPort)}
+
+
+class _Code(NamedTuple):
+    """Level `n` fires `n` steps after `first`, and stands for `fractions[n]` of a channel's range.
+
+    A unit is several adjacent neurons, each with its own column of `thresholds` between levels.
+    """
+
+    population: int
+    first: int
+    low: Any
+    high: Any
+    thresholds: Any
+    fractions: Any
+
+    def fraction_of(self, values: Any) -> Any:
+        span = self.high - self.low
+        per_span = np.divide(1, span, out=np.zeros_like(span), where=span != 0)
+        return ((values.reshape(-1, len(span)) - self.low) * per_span).reshape(values.shape)
+
+    def encode(self, values: Any) -> Any:
+        levels = [np.searchsorted(t, self.fraction_of(values), "right") for t in self.thresholds.T]
+        return self.first + np.stack(levels, -1).reshape(len(values), -1)
+
+    def decode(self, steps: Any) -> Any:
+        copies = self.thresholds.shape[1]
+        fractions = self.fractions[steps - self.first].reshape(-1, len(self.low), copies).mean(2)
+        return (self.low + (self.high - self.low) * fractions).reshape(len(steps), -1)
+
+
+class Coding:
+    def __init__(self, folder: Path) -> None:
+        arrays = dict(np.load(folder / "coding.npz"))
+
+        def restored(value: Any) -> Any:
+            if isinstance(value, list):
+                return tuple(map(restored, value))
+            if isinstance(value, dict) and "array" in value:
+                return arrays[value["array"]]
+            if isinstance(value, dict):
+                return _CLASSES[value["class"]](*restored(value["fields"]))
+            return value
+
+        self.inputs, self.outputs, codes = restored(json.loads(str(arrays["header"])))
+        self._codes = {name: _Code(*code) for name, *code in codes}
+
+    def encode(self, sample: Any, first: bool = True, saturate: bool = False) -> list[Steps]:
+        """The inputs' firing steps for each frame of a sample, which may start a sequence."""
+        names = [port.name for port in self.inputs]
+        if not isinstance(sample, Mapping):
+            sample = {names[0]: sample}
+        if set(sample) != set(names):
+            raise ValueError(f"give a dict with the inputs {names}")
+        tensors = {port.name: _tensor(port, sample[port.name]) for port in self.inputs}
+        if FIRST_FRAME in self._codes:
+            tensors[FIRST_FRAME] = np.array([first])
+        values = layer_values(self.inputs, tensors)
+        for port in () if saturate else self.inputs:
+            self._check_range(port, values[port.layer])
+        codes = {name: self._codes[name] for name in values if name in self._codes}
+        steps = {code.population: code.encode(values[name]) for name, code in codes.items()}
+        frames = range(self.inputs[0].frames)
+        return [{index: rows[k : k + 1] for index, rows in steps.items()} for k in frames]
+
+    def decode(self, frames: Sequence[Steps]) -> Any:
+        """The model's output for one sample, or a dict by name if there are several."""
+        results = {}
+        for port in self.outputs:
+            code = self._codes[port.layer]
+            steps = np.concatenate([frame[code.population] for frame in frames])
+            results[port.name] = port.tensor(code.decode(steps))[0]
+        return results if len(results) > 1 else next(iter(results.values()))
+
+    def _check_range(self, port: InputPort, values: Any) -> None:
+        code, units = self._codes[port.layer], values.ravel()
+        low, high = (np.resize(end, units.shape) for end in (code.low, code.high))
+        margin = _ROUNDING * np.maximum(high - low, abs(high) * _ROUNDING)
+        for unit in np.flatnonzero((units < low - margin) | (units > high + margin))[:1]:
+            raise ValueError(
+                f"element {port.order[unit]} of input {port.name!r} is {units[unit]:.4g}, outside "
+                f"the compiled range of {low[unit]:.4g} to {high[unit]:.4g}; scale the inputs as "
+                "the calibration's were, or give saturate=True to have them clipped"
+            )
+
+
+def _tensor(port: InputPort, values: Any) -> Any:
+    tensor = np.asarray(values, np.float32)
+    if tensor.shape != port.shape or not np.isfinite(tensor).all():
+        raise ValueError(f"input {port.name!r} takes finite numbers in the shape {port.shape}")
+    return tensor[None]

@@ -1,0 +1,76 @@
+"""One run of Lava, kept alive for a sensor or a control loop. In a script on the chip's host:
+
+sys.path.insert(0, "bundle")
+import live
+
+with live.stream("--hardware") as network:  # any of run.py's options
+    y = network.step(row)
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from onespike.backends.lava.bundle.coding import Coding
+from onespike.backends.lava.bundle.run import parse
+from onespike.backends.lava.bundle.watch import Child
+
+
+@contextmanager
+def connect(script: Path, options: Sequence[str], python: str, scratch: str) -> Iterator[Child]:
+    """A started Lava, which answers each sample's firing steps with those of the outputs."""
+    parsed = parse(options)
+    command = [python, str(script), "--live", *options]
+    with Child(command, scratch, parsed.timeout, echo=parsed.hardware) as child:
+        child.answer()
+        yield child
+        child.finish()
+
+
+def exchange(child: Child, given: Mapping[int, Any]) -> dict[int, Any]:
+    """Firing steps `(1, neurons)` by the populations' indices, in and out."""
+    answer = child.ask({index: times[0].tolist() for index, times in given.items()})
+    return {int(index): np.array([times], np.int16) for index, times in answer.items()}
+
+
+class Stream:
+    """`step` takes one sample or frame, without the first axis, and gives the model's outputs.
+
+    For a model of whole sequences, a sample is a sequence. Several inputs or outputs go as a dict
+    by name. After `reset`, a new sequence starts.
+    """
+
+    def __init__(self, child: Child, coding: Coding, saturate: bool) -> None:
+        self._child, self._coding, self._saturate = child, coding, saturate
+        self._first = True
+
+    def step(self, row: Any) -> Any:
+        frames = self._coding.encode(row, self._first, self._saturate)
+        self._first = False
+        return self._coding.decode([exchange(self._child, given) for given in frames])
+
+    def reset(self) -> None:
+        self._first = True
+
+
+@contextmanager
+def stream(*options: str, saturate: bool = False) -> Iterator[Stream]:
+    """The network in this folder, live. Raises `watch.RunError` if Lava fails.
+
+    The source model is not here to check the results against. So unless `saturate`, an input
+    outside its compiled range raises `ValueError`, and the stream goes on as if it had not come.
+    """
+    folder = Path(__file__).resolve().parent
+    coding = Coding(folder)
+    with (
+        TemporaryDirectory() as scratch,
+        connect(folder / "run.py", options, sys.executable, scratch) as child,
+    ):
+        yield Stream(child, coding, saturate)

@@ -1,0 +1,57 @@
+"""What a bundle takes along to a host without onespike: code, and the ports with their codes."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import fields, is_dataclass
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from onespike.backends.archives import archive
+from onespike.compiler.ir.circuit import Circuit
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.ports import FIRST_FRAME
+from onespike.compiler.targets.loihi.code import GridCode
+
+_IMPORT = re.compile(r"from (onespike[\w.]*)\.(\w+) import")
+
+
+def scripts(module: str) -> dict[str, bytes]:
+    """A module of the bundle with all that it imports from onespike, to lie side by side."""
+    files, wanted = {}, [("onespike.backends.lava.bundle", module)]
+    for package, name in wanted:
+        code = resources.files(package).joinpath(f"{name}.py").read_text("utf-8")
+        files[f"{name}.py"] = _IMPORT.sub(r"from \2 import", code).encode()
+        wanted += sorted(set(_IMPORT.findall(code)) - set(wanted))
+    assert len(files) == len(wanted), "two of a bundle's modules have one name"
+    return files
+
+
+def coding_files(circuit: Circuit) -> dict[str, bytes]:
+    """The circuit's ports and their codes, as `bundle.coding.Coding` reads them."""
+    arrays: dict[str, Array] = {}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            arrays[key := str(len(arrays))] = value
+            return {"array": key}
+        if is_dataclass(value):
+            values = [plain(getattr(value, field.name)) for field in fields(value)]
+            return {"class": type(value).__name__, "fields": values}
+        if isinstance(value, tuple | list):
+            return list(map(plain, value))
+        return value.item() if isinstance(value, np.generic) else value
+
+    codes = []
+    ends = {port.layer for port in circuit.inputs} | {port.layer for port in circuit.outputs}
+    for index, name in enumerate(circuit.graph.columns):
+        if name in ends or name == FIRST_FRAME:
+            code = circuit.codes[name]
+            assert isinstance(code, GridCode)
+            tables = code.grid.thresholds(code.copies), code.grid.fractions
+            codes.append((name, index, int(code.window.first), code.low, code.high, *tables))
+    header = json.dumps(plain((circuit.inputs, circuit.outputs, codes)))
+    return {"coding.npz": archive({"header": header, **arrays})}

@@ -1,0 +1,126 @@
+"""Lava kept alive, from onespike and from a script on the chip's host, and with loops."""
+
+import json
+import subprocess
+import sys
+
+import cells
+import networks
+import numpy as np
+import pytest
+from chip_host import Host
+from loihi_oracle import stream
+
+import onespike
+from onespike.backends.lava.bundle.coding import Coding
+from onespike.compiler.errors import InputError
+from onespike.runtime.verification.recording import compare
+
+ON_THE_HOST = """
+import json, sys
+folder, sequences, *options = sys.argv[1:]
+sys.path.insert(0, folder)
+import live
+
+with live.stream(*options, saturate=True) as network:
+    for sequence in json.loads(sequences):
+        print(json.dumps([network.step(frame).tolist() for frame in sequence]))
+        network.reset()
+"""
+
+
+def small_cell(kind):
+    model, state = cells.streaming(kind, units=2)
+    return onespike.compile(
+        model, cells.sequences(*[20] * 40), state=state, period=16, tolerance=0.9
+    )
+
+
+@pytest.fixture(scope="module")
+def gru():
+    return small_cell("GRU")
+
+
+def test_a_live_controller_equals_the_cpu(dense):
+    """Each input follows from the output before, as in a control loop."""
+    with dense.program.stream("lava", saturate=True) as live:
+        x, y = [dense.x[0]], []
+        for frame in range(50):
+            y.append(live.step(x[-1]))
+            x.append(np.tanh(dense.x[frame] + np.tile(y[-1], 2)))
+    np.testing.assert_array_equal(y, dense.program.run(x[:50], saturate=True))
+    assert len(np.unique(y, axis=0)) > 10
+
+
+def test_a_live_gru_equals_the_cpu(gru):
+    x = cells.sequences(3, 2, seed=1)
+    with gru.stream("lava", saturate=True) as live:
+        for sequence, want in zip(x, gru.run(x, saturate=True), strict=True):
+            np.testing.assert_array_equal([live.step(frame) for frame in sequence], want)
+            live.reset()
+
+
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+def test_sequences_of_different_lengths_equal_the_cpu_spike_for_spike(kind):
+    program, x = small_cell(kind), cells.sequences(3, 1, 2, *[1] * 5, 2, seed=1)
+    assert len(x) > program.circuit.graph.lanes  # so that a lane restarts
+    found = compare(program, x)
+    assert (found.mismatches, found.populations) == (0, tuple(program.circuit.graph.columns))
+
+
+def test_a_script_on_the_host_streams_a_loop_through_the_adapters(tmp_path):
+    program, x = small_cell("RNN"), cells.sequences(3, 2, seed=1)
+    onespike.deploy(program, x, tmp_path, saturate=True)
+    sequences = json.dumps([sequence.tolist() for sequence in x])
+    host = Host(tmp_path / "host", latency=(4, 3))
+    done = host.python("-c", ON_THE_HOST, tmp_path, sequences, "--hardware")
+    assert done.returncode == 0, done.stderr
+    for line, want in zip(done.stdout.splitlines(), program.run(x, saturate=True), strict=True):
+        np.testing.assert_allclose(json.loads(line), want, atol=1e-6)
+    assert len(host.runs()) == 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [networks.mlp(head="Softmax"), networks.resnet(), cells.over_sequences("RNN")],
+    ids=["head", "images", "whole sequences"],
+)
+def test_the_hosts_coding_is_onespikes(model, tmp_path):
+    program = onespike.compile(model, networks.uniform(model, 300), period=32)
+    x = networks.uniform(model, 20, 1, -1.2, 1.2)
+    onespike.deploy(program, x[:1], tmp_path, saturate=True)
+    names = [p["name"] for p in json.loads((tmp_path / "live.json").read_text())["populations"]]
+    coding = Coding(tmp_path)
+    for sample, want in zip(x, program.run(x, saturate=True), strict=True):
+        times, frames = program.trace(sample[None]), coding.encode(sample, saturate=True)
+        for index in frames[0]:
+            np.testing.assert_array_equal([f[index][0] for f in frames], times[names[index]])
+        layer = program.circuit.outputs[0].layer
+        got = coding.decode([{names.index(layer): row[None]} for row in times[layer]])
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
+    coding.encode(x[0] / 2)
+    with pytest.raises(ValueError, match=r"of input 'x' is .* outside the compiled range"):
+        coding.encode(x[0] * 255)
+    for wrong in x[:2], x[0] * np.nan, {"z": x[0]}:
+        with pytest.raises(ValueError, match="'x'"):
+            coding.encode(wrong, saturate=True)
+
+
+def test_rasters_carry_interleaved_sequences(gru):
+    x = cells.sequences(3, 1, 4, 2, 1, 2, 1, 2, seed=1)
+    rasters, graph = onespike.encode_spikes(gru, x, saturate=True), gru.circuit.graph
+    periods = int(rasters["first frame"][0].sum())
+    given = {
+        name: raster[:, : 16 * periods].reshape(-1, periods, 16).argmax(2).T + 1
+        for name, raster in rasters.items()
+    }
+    heard = {"y": stream(graph, given)[0][gru.circuit.outputs[0].layer][1:].T}
+    heard["y"] = heard["y"][:, : rasters["x"].shape[1]]
+    np.testing.assert_equal(onespike.decode_spikes(gru, heard, x), gru.run(x, saturate=True))
+    with pytest.raises(InputError, match="also give the x"):
+        onespike.decode_spikes(gru, heard)
+
+
+def test_verify_and_deploy_need_no_resource_module():
+    code = "import sys; sys.modules['resource'] = None; from onespike import deploy, verify"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,54 @@
+"""A chip's host: it has Lava, SLURM and a stand-in for Intel's extension, and no onespike."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+# As SLURM lays them out, with a star on the default partition and on a node that does not answer.
+_SINFO = r"""#!/bin/sh
+if [ "$1" = -N ]; then printf '%s\n' \
+'NODELIST       NODES  PARTITION STATE ' \
+'ncl-ext-og-01      1 oheogulch* idle  ' \
+'ncl-ext-og-02      1 oheogulch* down* ' \
+'ncl-ext-kp-01      1         kp alloc ' \
+'ncl-ext-vp-01      1        vpx drain '
+else printf '%s\n' \
+'PARTITION  AVAIL  TIMELIMIT  NODES  STATE NODELIST' \
+'oheogulch*    up    1:00:00      1  down* ncl-ext-og-02' \
+'oheogulch*    up    1:00:00      1   idle ncl-ext-og-01' \
+'kp            up    1:00:00      1  alloc ncl-ext-kp-01' \
+'vpx           up    1:00:00      1  drain ncl-ext-vp-01'
+fi
+"""
+_VARIABLES = "SLURM", "NOSLURM", "LOIHI_GEN", "PARTITION", "BOARD", "NXSDKHOST"
+
+
+class Host:
+    def __init__(self, folder, extension=True, latency=(0, 0)):
+        self.programs, libraries, self._log = folder / "bin", folder / "lib", folder / "chip.log"
+        for each in self.programs, libraries:
+            each.mkdir(parents=True)
+        (self.programs / "sinfo").write_text(_SINFO)
+        (self.programs / "sinfo").chmod(0o755)
+        for name in "onespike", "onnx", "onnxruntime", "numba", "msgspec":
+            (libraries / f"{name}.py").write_text("raise ImportError('not on this host')")
+        if extension:
+            for each in "utils", "proc/embedded_io":
+                (libraries / "lava" / each).mkdir(parents=True)
+            (libraries / "lava/utils/loihi2_profiler.py").touch()
+            stand_in = Path(__file__).with_name("loihi_extension.py")
+            shutil.copy(stand_in, libraries / "lava/proc/embedded_io/spike.py")
+        self.environment = {key: os.environ[key] for key in os.environ if key not in _VARIABLES}
+        self.environment |= {"PYTHONPATH": str(libraries), "PATH": str(self.programs)}
+        self.environment |= {"ADAPTER_LATENCY": "{},{}".format(*latency), "CHIP_LOG": self._log}
+
+    def python(self, *arguments, **environment):
+        command, environment = [sys.executable, *arguments], self.environment | environment
+        return subprocess.run(command, capture_output=True, text=True, timeout=900, env=environment)
+
+    def runs(self):
+        """The processes and the variables of each network that the chip was given."""
+        return [json.loads(line) for line in self._log.read_text().splitlines()]
