@@ -28,6 +28,7 @@ from onespike.backends.cpu.vectors import (
     Pointer,
     advanced,
     any_of,
+    gather,
     load,
     pointer,
     set_rounding,
@@ -165,10 +166,7 @@ def _together(
     """Tiles of one strip in four samples, or in more where a narrow last strip leaves room."""
     layer, faulty = tables.layers[number], block
     list_spikes(times, stride, SLOTS, layer, tables, scratch)
-    index = -layer.parts
-    for _ in range(layer.strips):
-        index += layer.parts  # first all strips that share their rows, while those are in the cache
-        index = index if index < layer.strips else index - layer.strips + 1
+    for index in range(layer.strips):
         strip = tables.strips[layer.strip + index]
         room = SLOTS * (layer.packs if index == layer.strips - 1 else 1)
         for first in range(0, block, room):
@@ -196,10 +194,13 @@ def _neurons(
     layer, schedule = tables.layers[number], tables.schedule[number]
     if layer.taps:
         deliver_taps(scratch, times, stride, strips, layer, tables)
-    if layer.total >= 0:
-        deliver_rest(scratch.inbox, strips, layer, tables)
-    drives, size = advanced(pointer(tables.drives), layer.drive * STRIP), layer.drives * STRIP
-    at = strips[0] * size, strips[1] * size, strips[2] * size, strips[3] * size
+    own = tables.strips[layer.strip :]
+    a, b, c, d = own[strips[0]], own[strips[1]], own[strips[2]], own[strips[3]]
+    if layer.sparing:
+        totals = a.total * STRIP, b.total * STRIP, c.total * STRIP, d.total * STRIP
+        deliver_rest(scratch.inbox, gather(pointer(tables.rows), totals, STRIP), layer)
+    drives = pointer(tables.drives)
+    at = a.drive * STRIP, b.drive * STRIP, c.drive * STRIP, d.drive * STRIP
     for lane in range(0, TILE, LANES):
         inbox, tallies = advanced(scratch.inbox, lane), advanced(scratch.tallies, lane)
         lanes = Lanes(inbox, tallies, drives, at[:STEPPED], pointer(schedule), len(schedule))

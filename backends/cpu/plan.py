@@ -73,6 +73,13 @@ class _Pile:
         first, self.length = self.length, self.length + rows.size // self.width
         return first
 
+    def add_distinct(self, blocks: Array) -> Array:
+        """The index of each block of rows. Equal ones stand once, and so stay in the cache."""
+        seen: dict[bytes, int] = {}
+        firsts = [seen.setdefault(block.tobytes(), at) for at, block in enumerate(blocks)]
+        kept, places = np.unique(firsts, return_inverse=True)
+        return self.add(blocks[kept]) + places * blocks.shape[1]
+
     def joined(self) -> Array:
         room = np.empty(self.length * self.width + LINE, self.dtype)
         aligned = room[-room.ctypes.data % LINE // room.itemsize :][: self.length * self.width]
@@ -152,13 +159,19 @@ class _Planner:
         shape = frame.population.shape if convolved else Shape(1, 1, layer.neurons)
         edges = cut(shape)
         feeds = _Feeds.of(frame, edges)
-        layer = self._with_runs(layer, feeds, edges)
         only_dense = len(feeds.dense) == len(frame.feeds)
         packs = min(STRIP // (edges[-1] - edges[-2]), BLOCK // SLOTS) if only_dense else 1
-        if len(feeds.singles) < len(frame.feeds):
-            totals = _side_by_side(frame.totals[None], edges, packs)
-            layer = layer._replace(total=self.rows.add(totals))
+        # Strips of the same channels share their rows, so they follow each other.
+        order = np.argsort(edges[:-1] % shape.channels * (not feeds.dense), kind="stable")
+        layer, runs = self._with_runs(layer, feeds, order)
         drives = np.vstack([frame.bias, frame.bias + RAW * frame.drive], dtype=np.int32)
+        strips = _columns(
+            layer.column + edges[:-1],
+            np.diff(edges),
+            *runs.T,
+            self.rows.add_distinct(_side_by_side(frame.totals[None], edges, packs)),
+            self.drives.add_distinct(_side_by_side(drives, edges, packs)),
+        )
         layer = layer._replace(
             last=min(layer.last, frame.start + frame.period - 1),
             start=frame.start,
@@ -168,10 +181,10 @@ class _Planner:
             du=frame.lif.du,
             dv=frame.lif.dv,
             threshold=RAW * frame.lif.vth,
-            parts=-(-shape.channels // STRIP) if convolved else 1,
+            strip=self.strips.add(strips[order]),
+            strips=len(strips),
             packs=packs,
-            drive=self.drives.add(_side_by_side(drives, edges, packs)),
-            drives=len(drives),
+            sparing=len(feeds.singles) < len(frame.feeds),
         )
         return self._with_dense(layer, feeds.dense, edges) if feeds.dense else layer
 
@@ -196,14 +209,15 @@ class _Planner:
         first = self.matrices.add(np.array(matrices))
         return layer._replace(matrix=first, matrices=len(matrices), room=taken)
 
-    def _with_runs(self, layer: Layer, feeds: _Feeds, edges: Array) -> Layer:
-        """The layer with its strips, their runs, and the sources that it lists."""
+    def _with_runs(self, layer: Layer, feeds: _Feeds, order: Array) -> tuple[Layer, Array]:
+        """The layer with the sources that it lists, and each strip's first run of each kind."""
+        rank = order.argsort()
         runs, listed = [np.zeros((0, 1 + len(Run._fields)), int)], 0
         layer = layer._replace(source=self.sources.length, sources=len(feeds.rows))
 
         def add(kind: int, feed: Feed, wired: Wiring, source: int, first: int) -> None:
             fields = source + wired.source, wired.length, first + wired.first, feed.shift
-            runs.append(_columns(3 * wired.strip + kind, *fields))
+            runs.append(_columns(3 * rank[wired.strip] + kind, *fields))
 
         for feed, wired in feeds.rows:
             add(0, feed, wired, listed, self.rows.add(wired.table))
@@ -218,10 +232,7 @@ class _Planner:
         for feed, wired in feeds.taps:
             add(2, feed, wired, feed.columns.start, self.rows.add(wired.table))
         joined = np.concatenate(runs)
-        counts = np.bincount(joined[:, 0], minlength=3 * (len(edges) - 1))
+        counts = np.bincount(joined[:, 0], minlength=3 * len(order))
         first = self.runs.add(joined[np.argsort(joined[:, 0], kind="stable"), 1:])
         firsts = (first + counts.cumsum() - counts).reshape(-1, 3)
-        strips = _columns(layer.column + edges[:-1], np.diff(edges), *firsts.T)
-        return layer._replace(
-            strip=self.strips.add(strips), strips=len(strips), listed=listed, taps=counts[2]
-        )
+        return layer._replace(listed=listed, taps=counts[2]), firsts[rank]

@@ -21,7 +21,6 @@ from onespike.backends.cpu.vectors import (
     advanced,
     any_of,
     bits_of,
-    gather,
     in_pairs,
     load,
     lowest_bit,
@@ -138,10 +137,9 @@ def deliver_taps(
 
 
 @inlined
-def deliver_rest(inbox: Pointer, strips: Slots, layer: Any, tables: Tables) -> None:
-    """To the earliest phase, all the weight that no later one has been given."""
-    at = strips[0] * STRIP, strips[1] * STRIP, strips[2] * STRIP, strips[3] * STRIP
-    rest = gather(advanced(pointer(tables.rows), layer.total * STRIP), at, STRIP)
+def deliver_rest(inbox: Pointer, totals: Vector, layer: Any) -> None:
+    """To the earliest phase, all of each neuron's total weight that no later one has been given."""
+    rest = totals
     for phase in range(layer.earliest + 1, layer.listens):
         rest = rest - load(inbox, phase * TILE, TILE)
     store(inbox, layer.earliest * TILE, rest)

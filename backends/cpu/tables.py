@@ -38,11 +38,8 @@ class Layer(NamedTuple):
     threshold: int = 0  # raw
     strip: int = 0  # its first
     strips: int = 0
-    parts: int = 1  # strips that lie this far apart share their rows
     packs: int = 1  # samples that can share a slot for its last strip, side by side
-    drive: int = 0  # the first strip's first row of drives, which is the bias alone
-    drives: int = 0  # rows for each strip
-    total: int = -1  # the first strip's sum of all its weights, in `rows`; -1 if none is needed
+    sparing: int = 0  # whether deliveries leave out the spikes of the earliest phase
     source: int = 0  # the first of those whose spikes it lists
     sources: int = 0
     listed: int = 0  # the neurons of them all
@@ -60,6 +57,8 @@ class Strip(NamedTuple):
     rows: int  # the first run of each kind
     singles: int
     taps: int
+    total: int  # the sum of all its weights, in `rows`
+    drive: int  # its first row of drives, which is the bias alone
 
 
 class Run(NamedTuple):
