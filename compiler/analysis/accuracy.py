@@ -200,10 +200,11 @@ class Accuracy(Metric):
         """The least error that a program could have, and still plausibly give this tally.
 
         The worst row is left out, as far as the row limit covers it. The allowance has the form of
-        Bernstein's inequality. Samples that are alike also err alike, so they count as fewer.
+        Bernstein's inequality. Samples that are alike, or that follow each other in time as the
+        calibration's did, also err alike, so they count as fewer.
         """
         variety = np.mean(tally.squares / tally.samples - (tally.values / tally.samples) ** 2)
-        distinct = max(1.0, tally.samples * min(float(variety), 1.0))
+        distinct = max(1.0, tally.samples * min(float(variety), self.independent / self.samples))
         variation, peak = min(self.variation, _MOST_VARIATION), min(self.peak, _MOST_PEAK)
         allowance = 1 + 3 * variation / np.sqrt(distinct) + 2 * peak / distinct
         errors = tally.errors - np.minimum(tally.worst, self.row_limit**2)
