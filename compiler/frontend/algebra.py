@@ -55,7 +55,7 @@ def cost(weights: LinearMap) -> int:
 
 
 def matrix_of(weights: LinearMap) -> Array | sparse.csr_matrix:
-    return weights.weights if isinstance(weights, Dense) else weights.unrolled().matrix()
+    return weights.weights if isinstance(weights, Dense) else weights.unrolled().operand
 
 
 def from_matrix(matrix: Array | sparse.spmatrix) -> LinearMap:
@@ -66,6 +66,8 @@ def from_matrix(matrix: Array | sparse.spmatrix) -> LinearMap:
         return Dense(
             np.ascontiguousarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
         )
+    if isinstance(matrix, np.ndarray):
+        return Dense(matrix).unrolled()
     entries = sparse.csr_matrix(matrix).tocoo()
     rows, columns = entries.row.astype(np.int64), entries.col.astype(np.int64)
     return Sparse(entries.data, rows, columns, inputs, outputs).unrolled()

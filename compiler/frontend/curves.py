@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -60,6 +61,18 @@ class Curve:
         """Those that are not scalars."""
         operands = (x for line in self.lines for x in line.operands)
         return [x for x in operands if isinstance(x, np.ndarray) and x.ndim]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for curves that take the same steps with the same constants."""
+
+        def step(
+            operator: str, f: Callable[..., Array], operands: Iterable[int | Array]
+        ) -> Hashable:
+            call = (f.func, f.args, *f.keywords.items()) if isinstance(f, partial) else f
+            return operator, call, *(x if isinstance(x, int) else x.tobytes() for x in operands)
+
+        return tuple(step(*line) for line in self.lines)
 
     def taken(self, units: Array | slice) -> Curve:
         """The curve of these units alone."""

@@ -57,6 +57,7 @@ class Network:
         self.compacted: dict[Hashable, tuple[Expression, Array]] = {}
         self._made: dict[Expression, Affine] = {}
         self._domains = Domains(self.layers)
+        self._curves: dict[Hashable, Monotone] = {}  # an unrolled cell repeats a few curves
         self._depths: dict[str, int] = {}
         self._names = {CLOCK, *reserved}
         self._units = self._synapses = 0
@@ -204,7 +205,9 @@ class Network:
     def _monotone(self, curve: Curve, z: Affine, layout: Layout) -> Monotone:
         """A curve that is not sound everywhere need only be so on the values that `z` can take."""
         with suppress(Refusal):
-            return monotone(curve)
+            if (key := curve.key) not in self._curves:
+                self._curves[key] = monotone(curve)
+            return self._curves[key]
         ends = self._domains.of(z)[:, layout.order].reshape(2, -1, layout.shape.channels)
         return monotone(curve.after(np.clip, ends[0].min(0), ends[1].max(0)))
 

@@ -6,10 +6,12 @@ convolutions too, which is what lets them fold into the convolutions beside them
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.algebra import cost
 from onespike.compiler.ir.maps import Array, Conv, LinearMap, Shape, Sparse
 
@@ -54,6 +56,8 @@ class Selection(NamedTuple):
             _sampling(np.where(absent, -1, column).max((0, 2))),
             strict=True,
         )
+        if math.prod(spread) * target.positions * source.channels > limits.ELEMENTS.most:
+            return None  # as a convolution, one sample's patches would be past the limit
         reads = np.where(absent, -1, channel).max((0, 1))
         channels = np.arange(target.channels)
         gains = self.gains.reshape(-1, target.channels)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 M = TypeVar("M", bound="LinearMap")
 
+_SMALL = 1 << 14  # entries of a matrix, up to which scipy's overhead outweighs its zeros
 _PATCH_BLOCK = 1 << 21  # elements of patches that a convolution holds at a time
 _MOST_TAPS = 1 << 28  # of one convolution, over all its positions
 _LONGEST_STRIDE = 1 << 28  # with strides, pads and dilations below this, no index overflows
@@ -173,7 +174,7 @@ class Sparse(LinearMap):
         if self._picks is not None:
             sources, gains = self._picks
             return np.asarray(x.take(sources, axis=1) * gains.astype(x.dtype, copy=False))
-        return np.ascontiguousarray((self._transpose.astype(x.dtype, copy=False) @ x.T).T)
+        return np.ascontiguousarray(x @ self.operand.astype(x.dtype, copy=False))
 
     @cached_property
     def _picks(self) -> tuple[Array, Array] | None:
@@ -185,9 +186,13 @@ class Sparse(LinearMap):
         return (sources, gains) if (sources >= 0).all() else None
 
     @cached_property
-    def _transpose(self) -> csr_matrix:
-        """Kept, as a loop applies its maps once a frame."""
-        return self.matrix().T.tocsr()
+    def operand(self) -> Array | csr_matrix:
+        """The matrix in the form that is quickest to multiply by: in full, if it is small."""
+        if self.inputs * self.outputs > _SMALL:
+            return self.matrix()
+        full = np.zeros(self.size, self.weights.dtype)
+        full[self.sources, self.targets] = self.weights
+        return full
 
     def totals(self, weights: Array | None = None) -> Array:
         summed = self.weights if weights is None else weights
