@@ -204,7 +204,8 @@ class Accuracy(Metric):
         calibration's did, also err alike, so they count as fewer.
         """
         variety = np.mean(tally.squares / tally.samples - (tally.values / tally.samples) ** 2)
-        distinct = max(1.0, tally.samples * min(float(variety), self.independent / self.samples))
+        worth = self.independent / max(self.samples, 1)
+        distinct = max(1.0, tally.samples * min(float(variety), worth))
         variation, peak = min(self.variation, _MOST_VARIATION), min(self.peak, _MOST_PEAK)
         allowance = 1 + 3 * variation / np.sqrt(distinct) + 2 * peak / distinct
         errors = tally.errors - np.minimum(tally.worst, self.row_limit**2)

@@ -28,6 +28,10 @@ _CLIPPING = 1.5  # how much more clipping counts than rounding, as units clip on
 # A rare value may be clipped by this many standard deviations, times the root of the number of
 # units that it is among, less one: an output that is judged by itself gets no such slack.
 _SLACK = 0.3
+_STEEP = 100  # a slope that no ordinary activation has
+# How far past the values seen a steep activation is followed, as a share of their widest range.
+# On a small transformer at period 512, the error was 0.062 at 0.3, 0.068 at 1, and 1 without it.
+_OVERSHOOT = 0.5
 _OPEN = 0.05  # an end is open if the network can pass it by this much of the range
 _GENEROSITY = 1000  # a generous range is this many times the data's; it costs 3 of 16 digits
 _BARELY = 1e-6  # a generous range's end is open if values can pass it by this much of their spread
@@ -78,13 +82,14 @@ class Profile:
             for tail in (lower, upper)
         )
         points = np.sort(np.vstack([-below, above]), axis=0)
-        ends = np.clip([-lower.rare, upper.rare, *(reached or ())], *bounds)
+        likely = _short_of_poles(activation, bounds, sums.at(np.array([0, count - 1])))
+        ends = np.clip([-lower.rare, upper.rare, *(reached or ())], *likely)
         rare = Interval(ends.min(0), ends.max(0))
         half = np.concatenate([np.exp(-_RARITIES[::-1]), np.diff(edges)]) / count
         return cls(
             activation,
             bounds,
-            points.clip(*bounds),
+            points.clip(*likely),
             np.concatenate([half, half[::-1]]),
             rare,
             units,
@@ -166,10 +171,26 @@ class Profile:
         # A unit that never moved still gets a sliver of range, so that its moving is noticed.
         scatter = self.deviation()
         sliver = 0.01 * (self.activation(scatter) - self.activation(-scatter))
+        sliver = sliver.clip(max=(high - low).max() or np.inf)  # 1/√x and exp soar near 0
         sliver = np.where(sliver + high - low > 0, sliver, np.minimum(most - least, 1e-3))
         high = np.maximum(high, np.minimum(low + sliver, most))
         low = np.minimum(low, np.maximum(high - sliver, least))
         return Interval(low, high), np.stack([low - least, most - high]) > _OPEN * (high - low)
+
+
+def _short_of_poles(activation: Activation, bounds: Interval, seen: Array) -> Interval:
+    """The bounds, drawn in to where a steep activation is not far past the values that were seen.
+
+    A variance's tail, continued in a straight line, passes 0, where `1/√(variance + ε)` is
+    hundreds of times any value that occurs.
+    """
+    z = np.geomspace(1e-9, 1e3, 50)
+    z = np.tile(np.concatenate([-z[::-1], z])[:, None], seen.shape[1])
+    low, high = activation(seen.astype(float))
+    room = _OVERSHOOT * (high - low).max()
+    if not room or (np.diff(activation(z), axis=0) <= _STEEP * np.diff(z, axis=0)).all():
+        return bounds
+    return Interval(*activation.inverse(np.stack([low - room, high + room]), *bounds))
 
 
 def profile_layers(graph: LayerGraph, box: Box, data: Samples | None) -> dict[str, Profile]:
