@@ -78,11 +78,12 @@ def chain(graph: SpikingGraph, outputs: Sequence[str]) -> Chain:
         neurons, ones = stage.neurons, np.ones(_width(after), np.float32)
         window = windows[neurons.name]
         nodes[f"affine{k}"] = nir.Affine(_weights(stage, before, after), 0 * ones)
+        # A step of `LIF` takes in the share `1 - decay` of its input, so its threshold is less too.
         nodes[f"lif{k}"] = nir.LIF(
             tau=DT / (1 - neurons.decay) * ones,
             r=ones,
             v_leak=0 * ones,
-            v_threshold=ones,
+            v_threshold=neurons.threshold * (1 - neurons.decay) * ones,
             metadata={
                 "population": printable(neurons.name),
                 "neurons": neurons.size,
@@ -198,14 +199,14 @@ def _width(layout: Layout) -> int:
 
 
 def _weights(stage: _Stage, before: Layout, after: Layout) -> Array:
-    """For a threshold of 1. A step of NIR's `LIF` takes in the share `1 - decay` of its input."""
+    """The chip's own weights, which `float32` holds exactly, and those that pass lines on."""
     neurons, matrix = stage.neurons, np.zeros((_width(after), _width(before)), np.float32)
-    own, scale = after[neurons.name], 1 / (1 - neurons.decay)
+    own = after[neurons.name]
     for feed, steps in zip(neurons.feeds, stage.early, strict=True):
-        each, factor = feed.weights.tocoo(), scale / neurons.threshold * neurons.decay**-steps
+        each, factor = feed.weights.tocoo(), neurons.decay**-steps
         matrix[own, before[feed.source]][each.col, each.row] += each.data * factor
     for line, weights in stage.clock.items():
-        matrix[own, before[line].start] = weights * scale / neurons.threshold
+        matrix[own, before[line].start] = weights
     for passed in after.keys() - {neurons.name}:
-        np.fill_diagonal(matrix[after[passed], before[passed]], 2 * scale)
+        np.fill_diagonal(matrix[after[passed], before[passed]], 2 * neurons.threshold)
     return matrix
