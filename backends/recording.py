@@ -13,7 +13,7 @@ import numpy as np
 from onespike.compiler.errors import MisfireError
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.spiking import Population, SpikingGraph
-from onespike.compiler.targets.loihi.lif import frame
+from onespike.compiler.targets.loihi.lif import frame, step_type
 from onespike.compiler.versioning import Migration, migrated
 
 FORMAT = "onespike recording"
@@ -115,4 +115,4 @@ def firing_steps(
             f"{first_sample + sample}, not once in steps {first} to {last}; "
             "`onespike verify` finds the first spike that differs from the CPU's"
         )
-    return times.astype(np.int16)
+    return times.astype(step_type(last))

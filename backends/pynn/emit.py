@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onespike.backends.archives import archive
 from onespike.backends.digests import graph_digest, inputs_digest
 from onespike.backends.leaky import Leaky
 from onespike.backends.pynn import bundle
@@ -85,16 +85,10 @@ def emit(
     inputs = {str(index[name]): times for name, times in given.items()}
     return {
         "network.json": json.dumps(network, indent=1).encode(),
-        "network.npz": _archive(arrays),
-        "inputs.npz": _archive({"digest": inputs_digest(given), **inputs}),
+        "network.npz": archive(arrays),
+        "inputs.npz": archive({"digest": inputs_digest(given), **inputs}),
         "run.py": resources.files(bundle).joinpath("run.py").read_bytes(),
     }
-
-
-def _archive(arrays: Mapping[str, Any]) -> bytes:
-    file = io.BytesIO()
-    np.savez_compressed(file, **arrays)
-    return file.getvalue()
 
 
 def _millivolts(neurons: Leaky) -> float:

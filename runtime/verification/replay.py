@@ -28,7 +28,7 @@ def replay(
     populations, samples = leaky_populations(graph), len(next(iter(given.values())))
     due = {name: np.stack([given[name]] * 2) for name in given.keys() & recorded.keys()}
     due |= {
-        name: np.empty((2, *recorded[name].shape), np.int16) for name in recorded.keys() - given
+        name: np.empty((2, *recorded[name].shape), np.int32) for name in recorded.keys() - given
     }
     block = graph.lanes or max(1, _BLOCK // int(graph.period) // max(n.size for n in populations))
     before: dict[str, Array] = {}

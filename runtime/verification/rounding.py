@@ -47,7 +47,7 @@ def compare_rounded(
         counts[name], seen[name] = counts_and_steps(graph[name], period, len(order), rows)
         # Where a spike is missing or astray, what follows it is still judged as best it can be.
         usable[name] = np.where(counts[name] == 1, seen[name], expected[name])
-        usable[name] = usable[name].clip(window[0], window[-1]).astype(np.int16)
+        usable[name] = usable[name].clip(window[0], window[-1]).astype(np.int32)
         due[name] = np.broadcast_to([[[window[0]]], [[window[-1]]]], (2, *seen[name].shape))
     # Only doubles can be followed through populations that were not recorded.
     if replayed := len(names) == len(whole) or tolerance == _DOUBLES:

@@ -154,6 +154,7 @@ class Stream:
 
     def _source(self, trains: list[Any]) -> Any:
         times = [train[train < self.duration].astype(float).tolist() for train in trains]
+        times *= 2 if len(times) == 1 else 1  # PyNN's Brian2 fails on one alone; its twin is unused
         return self.sim.Population(len(times), self.sim.SpikeSourceArray(spike_times=times))
 
     def _neurons(self, population: Table, bias: Any) -> Any:
@@ -189,7 +190,7 @@ class Stream:
         neurons = np.repeat(owners, [len(train) for train in trains])
         times = np.rint(np.concatenate([train.magnitude for train in trains])).astype(int)
         samples, phases = np.divmod(times - self.lead - population["start"], self.stride)
-        during = (samples >= 0) & (samples < self.samples)
+        during = (samples >= 0) & (samples < self.samples) & (neurons < population["size"])
         resets = during & (phases == period)
         due = self.samples * population["size"] if "neuron" in population else 0
         rows = np.column_stack([population["start"] + samples * period + phases, neurons])
