@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 from onespike.compiler.errors import ModelError
 from onespike.compiler.frontend.reading import read_source
 from onespike.compiler.ir.layers import Input, Units
+from onespike.compiler.ir.ports import layer_values
 from onespike.compiler.passes.importing import import_model
 
 
@@ -50,7 +51,7 @@ def run(model, feeds):
 
 
 def outputs_of(graph, feeds):
-    given = {port.layer: port.units(feeds[port.name].astype(float)) for port in graph.inputs}
+    given = layer_values(graph.inputs, {name: x.astype(float) for name, x in feeds.items()})
     values = {layer.name: y for layer, _, y in graph.walk(given)}
     return [port.tensor(values[port.layer]) for port in graph.outputs]
 

@@ -4,14 +4,16 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import onespike
 from onespike.commands import options
 from onespike.commands.common import (
     describe,
     examples,
+    read,
 )
+from onespike.commands.compile import _state_pair as state_pair
 from onespike.compiler.errors import (
     InputError,
     ModelError,
@@ -23,6 +25,12 @@ EXAMPLES = examples("inspect model.onnx", "inspect model.spk --json")
 def inspect(
     model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX model, or a .spk file.")],
     output: options.Output = None,
+    calibration: Annotated[
+        str | None, Option(metavar="SAMPLES", help="Samples whose shape fixes any free axes.")
+    ] = None,
+    state: Annotated[
+        list[str] | None, Option(metavar="OUT=IN", help="This output is that input a frame later.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's layers, or a program's cost and fit on the chip."""
@@ -31,6 +39,8 @@ def inspect(
     if model.suffix.lower() == ".spk" or (model.suffix.lower() != ".onnx" and is_zipfile(model)):
         if output:
             raise InputError("--output cuts an ONNX model; a .spk file's outputs are fixed")
+        if calibration or state:
+            raise InputError("--calibration and --state are for an ONNX model; leave them out")
         describe(onespike.load(model), as_json)
         return
     from onespike.commands import model_summary as summary
@@ -38,9 +48,10 @@ def inspect(
     from onespike.compiler.frontend.refusals import listed
     from onespike.compiler.passes.importing import inspect_model
 
-    source = read_source(model, output)
+    samples = None if calibration is None else read(calibration)[0]
+    source = read_source(model, output, samples, dict(map(state_pair, state)) if state else None)
     inspection = inspect_model(source)
-    found = summary.model_dict(source, inspection)
+    found = summary.model_dict(source, inspection, {} if state else summary.suggested_state(model))
     if as_json or not inspection.refused:
         print(json.dumps(found, indent=2) if as_json else summary.of_model(found))
     if inspection.refused:

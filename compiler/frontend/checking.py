@@ -17,11 +17,23 @@ _TOLERANCE = 1e-3  # of the outputs' spread
 _ROUNDING = 8  # times the difference that float32 makes to the layers' own answer
 _UNIT_NOISE = 1e-6  # onnxruntime's sigmoid is only this near the truth, however near 0 it is
 _STRAYS = 1 / 8  # of the samples: rounding may put one on the other side of a threshold gate
+_QUANTIZED_SAMPLES = 64
+_TIES = 2  # times the effect of rounding; two roundings that share nothing would differ by 1.4
+_KERNELS = 0.02  # of the spread, for the tables and the 8-bit activations in onnxruntime's kernels
 
 
-def check_import(source: Source, graph: LayerGraph, inputs: Mapping[str, Array]) -> None:
-    """Raises `ModelError` unless the layers reproduce onnxruntime on the first few samples."""
-    inputs = source.cast({name: x[:_SAMPLES] for name, x in inputs.items()})
+def check_import(
+    source: Source,
+    graph: LayerGraph,
+    inputs: Mapping[str, Array],
+    rounding: LayerGraph | None = None,
+) -> None:
+    """Raises `ModelError` unless the layers reproduce onnxruntime on the first few samples.
+
+    For a quantized model, `rounding` is the graph with all the rounding that this one leaves out.
+    """
+    first = _QUANTIZED_SAMPLES if rounding else _SAMPLES
+    inputs = source.cast({name: x[:first] for name, x in inputs.items()})
     wanted = source.scores(inputs)
     with np.errstate(all="ignore"):  # an overflow is the model's own, and is reported below
         got, rounded = (
@@ -30,6 +42,7 @@ def check_import(source: Source, graph: LayerGraph, inputs: Mapping[str, Array])
             )
             for dtype in (np.float64, np.float32)
         )
+        quantized = rounding and rounding.scores(layer_values(rounding.inputs, inputs))
     for port in graph.outputs:
         name, want, noise = port.name, wanted[port.name], _UNIT_NOISE * abs(port.scale).max()
         if not np.isfinite(want).all():
@@ -38,14 +51,20 @@ def check_import(source: Source, graph: LayerGraph, inputs: Mapping[str, Array])
                 f'the model itself gives NaN or infinity in "{name}" for sample {sample}; '
                 "check the scale of the samples or of the input range"
             )
-        if (
-            got[name].shape != want.shape
-            or _strays(got[name], rounded[name], want, noise) > _STRAYS
+        if got[name].shape != want.shape or not (
+            _strays(got[name], rounded[name], want, noise) <= _STRAYS
+            or (quantized and _explains(quantized[name], got[name], want))
         ):
             raise ModelError(
                 f'the imported layers do not reproduce onnxruntime in "{name}", so nothing was '
                 "compiled; this is a fault in onespike: please report it with the model"
             )
+
+
+def _explains(quantized: Array, got: Array, want: Array) -> bool:
+    """Whether rounding explains the difference. One tie that falls otherwise moves many more."""
+    apart, effect = (np.sqrt(np.mean(each**2)) for each in (quantized - want, quantized - got))
+    return bool(apart <= _TIES * effect + _KERNELS * np.sqrt(want.var(0, dtype=float).mean()))
 
 
 def _strays(got: Array, rounded: Array, want: Array, noise: float) -> float:

@@ -6,7 +6,7 @@ host takes it, and error is measured on its scores.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from onnx import GraphProto, TensorProto, helper
 
@@ -15,27 +15,27 @@ from onespike.compiler.frontend.protos import reads, varying
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _DECISIONS = (*_COMPARISONS, "Binarizer", "Ceil", "Floor", "Round", "Sign")
 _INTEGERS = [number for name, number in TensorProto.DataType.items() if "INT" in name]
+_QUANTIZED = ("DequantizeLinear", "QLinearSoftmax", "QuantizeLinear")  # none of them decides
 # The operators that the host can compute, if only the input in one of these places varies.
 _HOSTED = {
     **dict.fromkeys([*_DECISIONS, "Cast", "Clip", "Div", "Identity", "Neg", "Not", "Where"], (0,)),
     **dict.fromkeys([*_COMPARISONS, "Add", "Max", "Min", "Mul", "Sub"], (0, 1)),
     **dict.fromkeys(["Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose"], (0,)),
     **dict.fromkeys(["Unsqueeze", "ArgMax", "ArgMin", "ZipMap"], (0,)),
-    **dict.fromkeys(["DequantizeLinear", "QuantizeLinear"], (0,)),
+    **dict.fromkeys(_QUANTIZED, (0,)),
 }
-_OWN_SCORES = ("DequantizeLinear", "QuantizeLinear")  # no decision is looked for before these
 
 
 class Endings:
     """`final` holds, by their results, the nodes from which the host could compute all the rest.
 
-    The graph's nodes must be in order.
+    The graph's nodes must be in order. The tensors in `state` go round a loop, so none is final.
     """
 
-    def __init__(self, graph: GraphProto) -> None:
+    def __init__(self, graph: GraphProto, state: Iterable[str] = ()) -> None:
         self._makers = {name: node for node in graph.node for name in node.output if name}
         self.final: dict[str, str] = {}  # each with its one input that varies
-        varies, needed = varying(graph), set()
+        varies, needed = varying(graph), set(state)
         for node in reversed(graph.node):
             places = [i for i, name in enumerate(node.input) if name in varies]
             hosted = len(places) == 1 and places[0] in _HOSTED.get(node.op_type, ())
@@ -47,7 +47,7 @@ class Endings:
     def decision(self, output: str) -> str | None:
         """The result of the first threshold or rounding among the nodes that end in `output`."""
         found = None
-        while output in self.final and (node := self._makers[output]).op_type not in _OWN_SCORES:
+        while output in self.final and (node := self._makers[output]).op_type not in _QUANTIZED:
             whole = any(each.name == "to" and each.i in _INTEGERS for each in node.attribute)
             found = output if whole or node.op_type in _DECISIONS else found
             output = self.final[output]
@@ -89,7 +89,7 @@ def score_comparisons(graph: GraphProto) -> None:
         both = len(node.input) == 2 and varies.issuperset(node.input)
         if node.op_type in _COMPARISONS and both and inner.isdisjoint(node.output):
             a, b, difference, zero = (
-                f"{node.output[0]}.{part}" for part in ("left", "right", "difference", "zero")
+                f"{node.output[0]} {part}" for part in ("left", "right", "difference", "zero")
             )
             steps = [
                 helper.make_node("Cast", node.input[:1], [a], to=TensorProto.FLOAT),

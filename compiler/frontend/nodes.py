@@ -15,11 +15,14 @@ from onnx import helper, numpy_helper
 from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.expressions import Refusal
 from onespike.compiler.frontend.network import Network
+from onespike.compiler.frontend.protos import label_of
 from onespike.compiler.frontend.sessions import IR_VERSION, Session
 from onespike.compiler.frontend.tensors import Tensor
 from onespike.compiler.ir.maps import Array
 
 Value = Tensor | Array
+
+MICROSOFT = "com.microsoft"  # the domain of onnxruntime's own operators
 
 _SHAPE_LIKE = 1024  # constants up to this size may decide a shape
 _FLOAT = np.dtype(np.float32)
@@ -38,6 +41,7 @@ class Node:
     opsets: Mapping[str, int]
     network: Network
     dtypes: dict[str, np.dtype[Any]] = field(default_factory=dict)
+    final: bool = False  # whether the host could compute the model's outputs from here on
 
     @property
     def operator(self) -> str:
@@ -45,8 +49,7 @@ class Node:
 
     @property
     def label(self) -> str:
-        """The node's name or, as many have none, its output's."""
-        return str(self.proto.name or next(filter(None, self.proto.output), ""))
+        return label_of(self.proto)
 
     @property
     def opset(self) -> int:
@@ -118,6 +121,8 @@ class Node:
     def _inferred(
         self, inputs: Sequence[Value | None], dtypes: Mapping[str, np.dtype[Any]]
     ) -> list[onnx.TypeProto]:
+        if self.proto.domain == MICROSOFT:  # ONNX does not know these
+            return [onnx.TypeProto() for _ in self.proto.output]
         given = {name: x for name, x in zip(self.proto.input, inputs, strict=True) if x is not None}
         data = {
             name: numpy_helper.from_array(x)

@@ -39,6 +39,11 @@ def tensors(graph: GraphProto) -> Iterator[TensorProto]:
     yield from (part for each in sparse for part in (each.values, each.indices))
 
 
+def label_of(node: NodeProto) -> str:
+    """The node's name or, as many have none, its first output's."""
+    return str(node.name or next(filter(None, node.output), ""))
+
+
 def reads(node: NodeProto) -> list[str]:
     """The names that a node reads, with those read inside its subgraphs."""
     ends = (end.name for inner in within([node]) for g in _subgraphs(inner) for end in g.output)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import graphlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import networkx as nx
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
@@ -17,6 +18,8 @@ from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.cutting import cut
 from onespike.compiler.frontend.endings import Endings, score_comparisons
 from onespike.compiler.frontend.protos import within
+from onespike.compiler.frontend.qonnx import has_qonnx, without_qonnx
+from onespike.compiler.frontend.refusals import listed, unsupported
 from onespike.compiler.frontend.signature import feeds_of, outputs_of
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.frontend.state_pairs import (
@@ -86,20 +89,34 @@ def _source(
     outputs = outputs if output else visible_outputs(outputs, pairs)
     pairs = live_pairs(whole.graph, outputs, pairs)
     model = cut(whole, [*outputs, *pairs])
+    load_external_data(model, folder)
+    use_float32(model)
+    model = cut(without_qonnx(model), [*outputs, *pairs]) if has_qonnx(model) else model
     score_comparisons(model.graph)
-    scored = tuple(map(Endings(model.graph).scores, outputs))
+    scored = tuple(map(Endings(model.graph, pairs).scores, outputs))
     model.graph.output.extend(
         onnx.ValueInfoProto(name=name)
         for name in dict.fromkeys(scored)
         if name not in (*outputs, *pairs)
     )
-    load_external_data(model, folder)
-    use_float32(model)
     put_time_first(model)
     given = [value for value in model.graph.input if value.name not in pairs.values()]
-    with suggesting_state(whole.graph, pairs):
+    with _listing_refusals(model), suggesting_state(whole.graph, pairs):
         feeds, batch = feeds_of(given, one_sequence(samples) if pairs else samples)
+    if any(node.op_type.startswith("DynamicQuantize") for node in within(model.graph.node)):
+        batch = batch or 1  # one scale serves a whole batch, so a sample would depend on the others
     return with_state(Source(model.SerializeToString(), feeds, outputs, scored, batch), pairs)
+
+
+@contextmanager
+def _listing_refusals(model: ModelProto) -> Iterator[None]:
+    """Adds to an error in the inputs' shapes the nodes that are refused whatever those are."""
+    try:
+        yield
+    except ModelError as error:
+        if refused := unsupported(model.graph):
+            raise type(error)(f"{error}. Besides, {listed(refused)}") from None
+        raise
 
 
 def _check_names(model: ModelProto) -> None:
@@ -122,8 +139,8 @@ def _inlined_nodes(model: ModelProto) -> int:
     bodies = {(f.domain, f.name, f.overload): calls(f.node) for f in model.functions}
     sizes: dict[tuple[str, ...], int] = {}
     try:
-        for function in graphlib.TopologicalSorter(bodies).static_order():
+        for function in reversed(list(nx.topological_sort(nx.DiGraph(bodies)))):
             sizes[function] = 1 + sum(sizes[call] for call in bodies.get(function, ()))
-    except graphlib.CycleError:
+    except nx.NetworkXUnfeasible:
         raise ModelError("one of its functions calls itself; export it again") from None
     return sum(sizes.get(call, 1) for call in calls(model.graph.node))

@@ -9,19 +9,25 @@ import onnx
 
 from onespike.compiler.errors import printable
 from onespike.compiler.frontend.expressions import Refusal
+from onespike.compiler.frontend.operators import BY_DOMAIN
+from onespike.compiler.frontend.protos import label_of, varying
 
-_DOMAINS = ("", "ai.onnx.ml")
+REPLACE = "replace it, and export the model again"
+
+_STANDARD = ("", "ai.onnx.ml")
 _RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 _CONTROL = "If Loop Scan SequenceMap"
-_FLOAT_MODEL = "export the model as it was before quantization, since onespike does its own"
+_WITH_STEPS = ("GRU", "If", "Loop", "LSTM", "RNN", "Scan")  # the tracer itself follows these
 _KINDS = {
     _RANDOM: (
         "a random operator has no fixed answer to compile",
         "leave it out of the export",
     ),
     _CONTROL: ("only a Loop or Scan over the input, or an If on a constant, can be compiled", ""),
-    "ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul "
-    "QuantizeLinear": ("it belongs to a quantized model", _FLOAT_MODEL),
+    "DynamicQuantizeLSTM GatherBlockQuantized QAttention QEmbedLayerNormalization": (
+        "this quantized form is not supported",
+        "quantize the model again with this node in nodes_to_exclude",
+    ),
 }
 _WHY = {operator: why for operators, why in _KINDS.items() for operator in operators.split()}
 
@@ -41,12 +47,28 @@ class Refused(NamedTuple):
         return printable(f"{where}: {self.reason}; {self.way_on}")
 
 
-def check_operator(node: onnx.NodeProto, supported: bool) -> None:
+def check_operator(node: onnx.NodeProto, varies: bool) -> None:
     """Refuses a node whatever its attributes. Some cannot even be folded into constants."""
-    if node.domain not in _DOMAINS:
+    if node.domain not in BY_DOMAIN:
         raise Refusal(f'operators of the domain "{node.domain}" are not supported')
-    if not supported or node.op_type in f"{_RANDOM} {_CONTROL}".split():
+    folds = not varies and node.domain in _STANDARD
+    folds = folds and node.op_type not in f"{_RANDOM} {_CONTROL}".split()
+    if not (folds or node.op_type in BY_DOMAIN[node.domain]):
         raise Refusal(*_WHY.get(node.op_type, ("this operator is not supported", "")))
+
+
+def unsupported(graph: onnx.GraphProto) -> list[Refused]:
+    """The nodes that are refused for their operator alone, which needs no shapes to tell."""
+    refused, varies = [], varying(graph)
+    for node in graph.node:
+        try:
+            if node.op_type not in _WITH_STEPS:
+                check_operator(node, not varies.isdisjoint(node.output))
+        except Refusal as refusal:
+            refused.append(
+                Refused(label_of(node), node.op_type, str(refusal), refusal.way_on or REPLACE)
+            )
+    return refused
 
 
 def listed(refused: Sequence[Refused]) -> str:

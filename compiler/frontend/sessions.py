@@ -59,6 +59,9 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL
         options.intra_op_num_threads = 1  # callers spread samples over threads themselves
+        # Its integer kernels saturate on some processors. These make them all give ONNX's values.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.x64quantprecision", "1")
         with _translated():
             self._session = onnxruntime.InferenceSession(
                 _with_exact_sigmoids(model).SerializeToString(),

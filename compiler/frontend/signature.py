@@ -65,7 +65,7 @@ def _sizes(value: ValueInfoProto, samples: object) -> list[int]:
         sizes[1:] = [size or length for size, length in zip(sizes[1:], seen[1:], strict=True)]
     if 0 in sizes[1:]:
         raise ModelError(
-            f'input "{value.name}" has no fixed shape; compile it with calibration samples in '
+            f'input "{value.name}" has no fixed shape; give calibration samples (--calibration) in '
             "an array of that shape, or export it with only its first axis free"
         )
     return sizes

@@ -6,6 +6,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -17,15 +18,19 @@ from onespike.compiler.frontend.cutting import parsed
 from onespike.compiler.frontend.endings import Endings
 from onespike.compiler.frontend.ends import close_output, open_input
 from onespike.compiler.frontend.expressions import Mixing, OnHost, Refusal
+from onespike.compiler.frontend.hints import Hints
+from onespike.compiler.frontend.host_inputs import encoded_on_host
 from onespike.compiler.frontend.idioms import rewrite_idioms
 from onespike.compiler.frontend.network import Layout, Network, Relayout
 from onespike.compiler.frontend.nodes import Node, Value
-from onespike.compiler.frontend.operators import OPERATORS
+from onespike.compiler.frontend.operators import BY_DOMAIN
 from onespike.compiler.frontend.operators.decisions import on_host
 from onespike.compiler.frontend.operators.heads import after_head
 from onespike.compiler.frontend.operators.inner_heads import off_host
+from onespike.compiler.frontend.operators.quantized import ON_CONSTANTS
 from onespike.compiler.frontend.protos import reads
-from onespike.compiler.frontend.refusals import Refused, check_operator
+from onespike.compiler.frontend.quantizers import may_read_unscaled, unscaled
+from onespike.compiler.frontend.refusals import REPLACE, Refused, check_operator
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.frontend.tensors import Tensor
 from onespike.compiler.ir.layers import Input, LayerGraph
@@ -35,19 +40,42 @@ from onespike.compiler.ir.ports import InputPort, OutputPort
 # What numpy and onnx raise when a node's inputs and attributes do not fit together.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _EXPORT_AGAIN = "export the model again"
+_UNSCALED = (
+    "it takes a dynamic quantizer's numbers without their scale, which each sample sets anew"
+)
 
 
 def trace(
     source: Source, batch: int, tracer: MakeTracer | None = None
 ) -> LayerGraph | list[Refused]:
     """The layers of the model run on `batch` samples, or all that stands in their way."""
+    traced, result = _settled(source, batch, tracer or Tracer)
+    if isinstance(result, LayerGraph):
+        return result
+    hints = Hints(source, traced.sound, lambda part: _settled(part, batch, tracer or Tracer)[1])
+    other = hints.among(source.outputs)
+    refused = []
+    for each in result:
+        if each.way_on == REPLACE and (cut := hints.before(traced.inputs.get(each.node, ()))):
+            each = each._replace(way_on=f"keep the layers before it with {cut}")
+        if other and not each.way_on.endswith(other):
+            each = each._replace(way_on=f"{each.way_on}, or compile a sound output alone: {other}")
+        refused.append(each)
+    return refused
+
+
+def _settled(
+    source: Source, batch: int, make: MakeTracer
+) -> tuple[Tracer, LayerGraph | list[Refused]]:
+    """The trace in which no layer has to be laid out anew, and its result."""
     model = parsed(source.model)
     rewrite_idioms(model)
     layouts: dict[str, Layout | None] = {}
     while True:
         # What is not finite is refused where it is used.
         with suppress(Relayout), np.errstate(all="ignore"):
-            return (tracer or Tracer)(source, model, batch, Network(layouts)).graph()
+            tracer = make(source, model, batch, Network(layouts))
+            return tracer, tracer.graph()
 
 
 class Tracer:
@@ -56,14 +84,16 @@ class Tracer:
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.values: dict[str, Value] = {}
         self.dtypes = {feed.name: np.dtype(feed.dtype) for feed in source.inputs}
-        endings = Endings(model.graph)
+        endings = Endings(model.graph, (carry.output for carry in source.state))
+        self.unscaled = unscaled(model.graph)
         self.final, self.decisions = endings.final, endings.decisions(source.outputs, source.scored)
         self.uses = Counter([*source.outputs, *source.scored])
         self.waiting: deque[onnx.NodeProto] = deque()
         self.refused: list[Refused] = []
         self.visited: dict[str, Refused] = {}  # by label, how each node would be refused
         self.tainted: set[str] = set()  # what follows a refused node
-        self.cuts: dict[str, str] = {}  # for each node's output, the cut before that node
+        self.inputs: dict[str, Sequence[str]] = {}  # by label, what each node reads
+        self.sound: set[str] = set()  # what could be an output, as far as has been seen
         self.varying: set[str] = set()  # what depends on the input, even if it has no value here
         self.traced = self.folded = 0  # elements so far
 
@@ -80,13 +110,8 @@ class Tracer:
                     self.values.pop(name, None)
         outputs = self._close()
         if self.refused:
-            other = (
-                f", or compile a sound output alone: --output {outputs[0].name}" if outputs else ""
-            )
-            return [
-                each._replace(way_on=each.way_on + other) for each in dict.fromkeys(self.refused)
-            ]
-        return LayerGraph(tuple(self.network.layers.values()), inputs, outputs)
+            return list(dict.fromkeys(self.refused))
+        return LayerGraph(*encoded_on_host(self.network.layers, inputs, outputs), outputs)
 
     def _open(self) -> tuple[InputPort, ...]:
         inputs = []
@@ -107,7 +132,8 @@ class Tracer:
 
     def _visit(self, node: Node) -> None:
         self.network.label = node.label
-        self.visited[node.label] = Refused(node.label, node.operator, "", self._way_on(node))
+        self.visited[node.label] = Refused(node.label, node.operator, "", REPLACE)
+        self.inputs[node.label] = reads(node.proto)
         follows = not self.tainted.isdisjoint(node.proto.input)
         try:
             self._evaluate(node)
@@ -122,6 +148,9 @@ class Tracer:
             follows = True
         if follows:
             self.tainted.update(node.proto.output)
+        for name in set(node.proto.output) - self.tainted - self.unscaled:
+            if isinstance(x := self.values.get(name), Tensor) and x.in_rows:
+                self.sound.add(name)
 
     def _evaluate(self, node: Node) -> None:
         absent = [name for name in node.proto.input if name and name not in self.values]
@@ -134,7 +163,9 @@ class Tracer:
             ends = zip(branch.output, node.proto.output, strict=True)
             self._enter(branch, *(helper.make_node("Identity", [a.name], [b]) for a, b in ends))
             return
-        check_operator(node.proto, supported=node.operator in OPERATORS or not varies)
+        check_operator(node.proto, varies)
+        if not (self.unscaled.isdisjoint(node.proto.input) or may_read_unscaled(node)):
+            raise Refusal(_UNSCALED)
         if absent:
             raise ValueError(f'nothing gives its input "{absent[0]}"')
         results = self._traced(node) if traced else self._folded(node)
@@ -145,14 +176,15 @@ class Tracer:
 
     def _traced(self, node: Node) -> list[Value]:
         self.dtypes.update(zip(node.proto.output, node.result_types(), strict=True))
-        name = node.proto.output[0]
+        name, operator = node.proto.output[0], BY_DOMAIN[node.proto.domain][node.operator]
+        node = replace(node, final=name in self.final)
         result: Value | Sequence[Value] | None = after_head(node)
-        if result is None and name in self.final:
+        if result is None and node.final:
             result = on_host(node, name in self.decisions)
         try:
-            result = OPERATORS[node.operator](node) if result is None else result
+            result = operator(node) if result is None else result
         except OnHost:
-            result = OPERATORS[node.operator](off_host(node))
+            result = operator(off_host(node))
         results = [result] if isinstance(result, Tensor | np.ndarray) else list(result)
         self.traced += sum(y.cells.size for y in results if isinstance(y, Tensor))
         limits.TRACED.check(self.traced)
@@ -161,6 +193,8 @@ class Tracer:
     def _folded(self, node: Node) -> list[Value]:
         if node.operator == "Constant" and node.get("value") is not None:
             return [numpy_helper.to_array(node.get("value"))]
+        if node.operator in ON_CONSTANTS:
+            return [np.asarray(BY_DOMAIN[""][node.operator](node))]
         self.folded += sum(math.prod(shape or ()) for shape in node.shapes(node.inputs))
         limits.FOLDED.check(self.folded - len(self.source.model))
         return list(node.run(node.constants()))
@@ -169,28 +203,19 @@ class Tracer:
         if name in self.tainted:
             return None
         self.network.label = name
+        self.inputs.setdefault(name, [name])
         dtype = self.dtypes.get(name, np.dtype(np.float32))
         try:
+            if name in self.unscaled:
+                raise Refusal(_UNSCALED)
             return close_output(self.network, name, self.values.get(name), dtype)
         except Refusal as refusal:
-            self._record(refusal, Refused(name, "", "", "choose another tensor with --output"))
+            self._record(refusal, Refused(name, "", "", REPLACE))
         return None
 
     def _record(self, refusal: Refusal, here: Refused) -> None:
         at = here if refusal.label is None else self.visited[refusal.label]
         self.refused.append(at._replace(reason=str(refusal), way_on=refusal.way_on or at.way_on))
-
-    def _way_on(self, node: Node) -> str:
-        """Names the latest tensor before the node at which the model can be cut."""
-        cut = ""
-        for name, x in zip(node.proto.input, node.inputs, strict=True):
-            sound = isinstance(x, Tensor) and x.in_rows and name not in self.tainted
-            if name in self.cuts and not cut:
-                cut = name if sound else self.cuts[name]
-        self.cuts.update(dict.fromkeys(node.proto.output, cut))
-        if cut:
-            return f"keep the layers before it with --output {cut}"
-        return f"replace it, and {_EXPORT_AGAIN}"
 
     def _stand_in(self, node: Node) -> None:
         """Fresh inputs take the place of a refused node's results, so that tracing goes on."""

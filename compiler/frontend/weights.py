@@ -65,5 +65,5 @@ def use_float32(model: ModelProto) -> None:
                 value.type.tensor_type.elem_type = TensorProto.FLOAT
     for node in within(model.graph.node):
         for attribute in node.attribute:
-            if attribute.name in ("to", "dtype") and attribute.i in _OTHER_FLOATS:
+            if attribute.name in ("to", "dtype", "output_dtype") and attribute.i in _OTHER_FLOATS:
                 attribute.i = TensorProto.FLOAT

@@ -11,7 +11,8 @@ from itertools import takewhile
 import numpy as np
 
 from onespike.compiler.errors import GraphError
-from onespike.compiler.ir.maps import Array, holds, indexes
+from onespike.compiler.ir.encodings import Encoding, OneHot
+from onespike.compiler.ir.maps import Array, Shape, holds, indexes
 from onespike.compiler.ir.spiking import CLOCK
 
 FIRST_FRAME = "first frame"  # the input that is 1 where a sequence starts, and else 0
@@ -61,6 +62,7 @@ _EACH: dict[str, Callable[..., Array]] = {
     "Cast": lambda x, like: x.astype(np.int64).astype(like.dtype),  # wraps, as ONNX does
     "Div": np.divide,
     "Exp": np.exp,
+    "Level": np.rint,  # a quantizer's rounding, which is part of the scores
     "Log": lambda x: np.log(np.maximum(x, np.finfo(x.dtype).tiny)),
     "Max": np.maximum,
     "Min": np.minimum,
@@ -141,6 +143,7 @@ class InputPort:
     """The model's input `name`. Unit `i` of its layer is a sample's element `order[i]`.
 
     Where a sample is a sequence of several `frames`, the units count on from frame to frame.
+    With `encodings`, those are only the input's own units, from which these make the layer's.
     """
 
     name: str
@@ -148,6 +151,7 @@ class InputPort:
     order: Array
     features: tuple[str, ...] = ()  # the calibration table's column names, if it had any
     frames: int = 1
+    encodings: tuple[Encoding, ...] = ()
 
     @property
     def layer(self) -> str:
@@ -155,11 +159,49 @@ class InputPort:
 
     def units(self, x: Array) -> Array:
         """The layer's values, a row for each frame, for samples of `(samples, *shape)`."""
+        rows = self.own_units(x)
+        if self.encodings:
+            parts = [encoding(rows, self.name) for encoding in self.encodings]
+            return np.concatenate(parts, axis=1, dtype=np.result_type(rows, np.float32))
+        return rows
+
+    def span(self, low: Array, high: Array) -> Array:
+        """The least and the largest values of the layer's units, for those of the own ones."""
+        return np.hstack(
+            [each.span(low, high) for each in self.encodings] or [np.stack([low, high])]
+        )
+
+    def element(self, unit: int) -> int:
+        """The element of a sample that a unit is made from, counting on from frame to frame."""
+        if self.encodings:
+            made = [each.units.repeat(each.size // len(each.units)) for each in self.encodings]
+            starts = np.arange(0, len(self.order), len(self.order) // self.frames)
+            unit = np.add.outer(starts, np.concatenate(made)).flat[unit]
+        return int(self.order[unit])
+
+    def within_tables(self, rows: Array) -> Array:
+        """Rows of own units, with each index moved into its table."""
+        for each in self.encodings:
+            if isinstance(each, OneHot):
+                rows[:, each.units] = rows[:, each.units].clip(*each.limits)
+        return rows
+
+    def own_shape(self, shape: Shape) -> Shape:
+        """The layout of the own units, for a layer of this `shape`."""
+        return Shape(1, 1, len(self.order) // self.frames) if self.encodings else shape
+
+    def own_units(self, x: Array) -> Array:
         rows = x.reshape(len(x), len(self.order))
         rows = rows.copy() if self._in_order else rows.take(self.order, axis=1)
         return rows.reshape(-1, len(self.order) // self.frames)
 
     def fits(self, units: int) -> bool:
+        if self.encodings:
+            made, units = units, len(self.order) // self.frames
+            if not all(each.fits(units) for each in self.encodings):
+                return False
+            if made != sum(each.size for each in self.encodings):
+                return False
         elements = units * self.frames
         return (
             math.prod(self.shape) == elements

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onespike.compiler.ir import ports
+from onespike.compiler.ir import encodings, ports
 from onespike.runtime.spk.records import Int, Record, Stored
 
 
@@ -15,6 +15,25 @@ class Head(Record, tag="head"):
     slack: Stored | None = None
 
 
+class Plain(Record, tag="plain"):
+    stands_for = encodings.Plain
+    units: Stored
+
+
+class Stairs(Record, tag="stairs"):
+    stands_for = encodings.Stairs
+    units: Stored
+    signs: Stored
+    thresholds: Stored
+
+
+class OneHot(Record, tag="one-hot"):
+    stands_for = encodings.OneHot
+    units: Stored
+    offsets: Stored
+    rows: Int
+
+
 class Input(Record, tag="input"):
     stands_for = ports.InputPort
     name: str
@@ -22,6 +41,7 @@ class Input(Record, tag="input"):
     order: Stored
     features: tuple[str, ...]
     frames: Int = 1
+    encodings: tuple[Plain | Stairs | OneHot, ...] = ()
 
 
 class Output(Record, tag="output"):

@@ -1,16 +1,19 @@
 """What each ONNX operator does to tensors that vary. A new operator is one entry in one table."""
 
+from onespike.compiler.frontend.nodes import MICROSOFT
 from onespike.compiler.frontend.operators import (
     elementwise,
     heads,
+    integers,
     linear,
     movement,
     norms,
+    quantized,
     softmax,
     windows,
 )
 
-OPERATORS = {
+_REAL = {
     **elementwise.OPERATORS,
     **heads.OPERATORS,
     **linear.OPERATORS,
@@ -18,4 +21,10 @@ OPERATORS = {
     **norms.OPERATORS,
     **softmax.OPERATORS,
     **windows.OPERATORS,
+}
+OPERATORS = {**_REAL, **integers.operators(_REAL), **quantized.operators(_REAL)}
+BY_DOMAIN = {
+    "": OPERATORS,
+    "ai.onnx.ml": OPERATORS,
+    MICROSOFT: quantized.microsoft_operators(_REAL),
 }

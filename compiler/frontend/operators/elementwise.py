@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 from scipy.special import erf
 
 from onespike.compiler.frontend.arithmetic import add, apply, related, scale, subtract, times
@@ -124,11 +124,10 @@ def _where(node: Node) -> Value:
 
 
 def cast_type(node: Node) -> np.dtype[Any]:
-    if node.operator == "CastLike":
-        return node.dtype(1)
-    dtype: np.dtype[Any] = helper.tensor_dtype_to_np_dtype(node.get("to"))
-    if dtype.kind not in "biuf" or dtype.name.startswith("float8"):
-        raise Refusal(f"it casts to {TensorProto.DataType.Name(node.get('to'))}")
+    like = node.operator == "CastLike"
+    dtype = node.dtype(1) if like else np.dtype(helper.tensor_dtype_to_np_dtype(node.get("to")))
+    if dtype.kind not in "biuf" or dtype.isbuiltin != 1:
+        raise Refusal(f"it casts to {'text' if dtype.kind == 'O' else dtype.name}")
     return dtype
 
 

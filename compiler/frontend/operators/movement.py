@@ -14,6 +14,7 @@ from scipy import sparse
 from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.arithmetic import scale
 from onespike.compiler.frontend.expressions import Affine, Refusal
+from onespike.compiler.frontend.host_inputs import one_hot
 from onespike.compiler.frontend.nodes import Node, Operator, Value, finite
 from onespike.compiler.frontend.operators.linear import through
 from onespike.compiler.frontend.tensors import Tensor, moved
@@ -25,6 +26,20 @@ def move(node: Node, **attributes: Any) -> list[Tensor]:
     for shape in node.shapes(node.inputs):
         limits.UNITS.check(math.prod(shape or ()) / x.batch)
     return moved([x], lambda numbers: node.run([numbers, *node.constants(1)], **attributes))
+
+
+def _gather(node: Node) -> Sequence[Value]:
+    """With indices that vary it is an embedding: the table times a one-hot row for each index."""
+    table, index = node.operands
+    if isinstance(table, Tensor) or not isinstance(index, Tensor):
+        return move(node)
+    axis = range(table.ndim)[node.get("axis", 0)]
+    rows = np.moveaxis(finite(table), axis, 0)
+    flags = one_hot(node.network, index, len(rows))
+    matrix = sparse.kron(sparse.identity(index.cells.size), rows.reshape(len(rows), -1), "csr")
+    y = through(node.network, flags, matrix, index.cells.shape + rows.shape[1:])
+    before = range(index.ndim, index.ndim + axis)
+    return [y.transposed([*before, *range(index.ndim), *range(before.stop, y.ndim)])]
 
 
 def _pad(node: Node) -> Value:
@@ -103,7 +118,15 @@ def _resize(node: Node) -> Sequence[Value]:
         return np.moveaxis(node.run([np.moveaxis(image, -1, axis), *settings])[0], axis, -1)
 
     sizes = response(-1, np.zeros(1)).shape
-    for axis in x.within_sample([axis for axis, n in enumerate(whole) if n != sizes[axis]]):
+
+    def is_resampled(axis: int) -> bool:
+        """A scale near 1 leaves the length as it is, but not the values."""
+        probe = np.arange(whole[axis], dtype=np.float32) % 3
+        return sizes[axis] != whole[axis] or not np.allclose(
+            response(axis, probe), probe, atol=1e-5
+        )
+
+    for axis in x.within_sample(list(filter(is_resampled, range(x.ndim)))):
         limits.SYNAPSES.check(whole[axis] * max(math.prod(sizes), math.prod(whole)))
         weights = [response(axis, each)[(0,) * (x.ndim - 1)].copy() for each in np.eye(whole[axis])]
         before, after = x.cells.shape[:axis], x.cells.shape[axis + 1 :]
@@ -123,7 +146,7 @@ OPERATORS: dict[str, Operator] = {
     "DepthToSpace": move,
     "Expand": move,
     "Flatten": move,
-    "Gather": move,
+    "Gather": _gather,
     "GatherElements": move,
     "GatherND": move,
     "Pad": _pad,

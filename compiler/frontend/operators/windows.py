@@ -6,23 +6,30 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.algebra import pair
-from onespike.compiler.frontend.arithmetic import scale
+from onespike.compiler.frontend.arithmetic import apply, scale
 from onespike.compiler.frontend.expressions import Refusal
 from onespike.compiler.frontend.maxima import maximum
 from onespike.compiler.frontend.network import Network
 from onespike.compiler.frontend.nodes import Node, Operator, Value
-from onespike.compiler.frontend.operators.linear import reduced_axes, slide, without
+from onespike.compiler.frontend.operators import volumes
+from onespike.compiler.frontend.operators.linear import reduced_axes, slide, through, without
+from onespike.compiler.frontend.quantizers import each_stair
 from onespike.compiler.frontend.tensors import Tensor
-from onespike.compiler.ir.maps import Array, Conv, Shape
+from onespike.compiler.ir.maps import Array, Conv, Shape, per_unit
+
+
+def _is_volume(node: Node) -> bool:
+    return node.variable().ndim == 5
 
 
 def _channels_last(node: Node) -> tuple[Tensor, Shape]:
     x = node.variable()
     if x.ndim not in (3, 4):
-        raise Refusal(f"its windows have {x.ndim - 2} axes, and only 1 or 2 are supported")
+        raise Refusal(f"its windows have {x.ndim - 2} axes, and only 1 to 3 are supported")
     x.within_sample(range(1, x.ndim))
     if x.ndim == 4 and len(x.cells) > 1:
         raise Refusal("it runs over several images of one sample")
@@ -88,13 +95,17 @@ def _slid(node: Node, x: Tensor, conv: Conv) -> Tensor:
     return slide(node.network, x, conv, (1, *conv.target)[-x.ndim :])
 
 
-def _conv(node: Node) -> Value:
+def _conv(node: Node) -> Tensor:
+    if _is_volume(node):
+        return volumes.convolved(node, _conv)
     x, source = _channels_last(node)
     y = _slid(node, x, _window(node, source, _kernel(node), node.get("group", 1)))
     return _channels_first(scale(node.network, y, 1, node.weights(2, 0)))
 
 
-def _conv_transpose(node: Node) -> Value:
+def _conv_transpose(node: Node) -> Tensor:
+    if _is_volume(node):
+        return volumes.convolved(node, _conv_transpose)
     x, source = _channels_last(node)
     groups, kernel = node.get("group", 1), _kernel(node)[::-1, ::-1]
     rows, columns, each, _ = kernel.shape
@@ -131,7 +142,36 @@ def _pool(node: Node) -> tuple[Tensor, Conv, Array]:
     return x, windows, ones[0, 0, ..., None].astype(float)
 
 
-def _average_pool(node: Node) -> Value:
+def _lp_pool(node: Node) -> Value:
+    """A sum of powers, and then its root."""
+    network, p = node.network, node.get("p", 2)
+    if p <= 0:
+        raise ValueError(f"its p is {p}")
+    powers = apply(network, "Pow", lambda z: abs(z) ** p, node.variable())
+    node = replace(node, inputs=(powers,))
+    total = _global_sum(node) if node.operator.startswith("Global") else _sum_pool(node)
+    return total if p == 1 else apply(network, "Root", lambda z: z.clip(min=0) ** (1 / p), total)
+
+
+def _global_sum(node: Node) -> Tensor:
+    x, axes = node.variable(), reduced_axes(node)
+    shape = (*x.cells.shape[:2], *[1] * len(axes))
+    ones = np.ones((x.cells.size // math.prod(shape), 1))
+    return through(
+        node.network, x, sparse.kron(sparse.identity(math.prod(shape)), ones, "csr"), shape
+    )
+
+
+def _sum_pool(node: Node) -> Tensor:
+    if _is_volume(node):
+        return volumes.summed(node, _sum_pool, _conv)
+    x, windows, _ = _pool(node)
+    return _channels_first(_slid(node, x, windows))
+
+
+def _average_pool(node: Node) -> Tensor:
+    if _is_volume(node):
+        return volumes.summed(node, _average_pool, _conv)
     x, windows, ones = _pool(node)
     present = (windows.taps() >= 0).sum(1).reshape(*windows.target[:2], 1)
     divisors = np.rint(present / ones)
@@ -144,11 +184,21 @@ def _largest(network: Network, x: Tensor, windows: Conv, shape: tuple[int, ...])
         raise Refusal("one of its windows holds nothing but padding")
     if windows.source.positions == 1:  # each window holds one value
         return slide(network, x, windows, shape)
-    value = maximum(network, x.expression, x.cells, windows)
+    stairs = each_stair(network, x, windows.source)
+    if stairs:  # the highest level in a window has each stair that any of them has
+        order, bias = np.arange(windows.source.size), stairs[0].bias[: windows.source.channels]
+        parts = [maximum(network, replace(s, bias=0 * s.bias), order, windows) for s in stairs]
+        value = network.scaled(
+            network.summed(parts), np.ones(()), per_unit(bias, windows.target.size)
+        )
+    else:
+        value = maximum(network, x.expression, x.cells, windows)
     return x.holding(value, np.arange(windows.target.size).reshape(shape))
 
 
-def _max_pool(node: Node) -> Value:
+def _max_pool(node: Node) -> Tensor:
+    if _is_volume(node):
+        return volumes.largest(node, _max_pool)
     x, windows, _ = _pool(node)
     return _channels_first(_largest(node.network, x, windows, (1, *windows.target)[-x.ndim :]))
 
@@ -172,7 +222,9 @@ OPERATORS: dict[str, Operator] = {
     "AveragePool": _average_pool,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
+    "GlobalLpPool": _lp_pool,
     "GlobalMaxPool": lambda node: _reduce_extreme(node, 1),
+    "LpPool": _lp_pool,
     "MaxPool": _max_pool,
     "ReduceMax": lambda node: _reduce_extreme(node, 1),
     "ReduceMin": lambda node: _reduce_extreme(node, -1),

@@ -12,7 +12,7 @@ from importing import Net, refusal
 from onespike.compiler.errors import ModelError
 from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.checking import check_import
-from onespike.compiler.frontend.operators import OPERATORS
+from onespike.compiler.frontend.operators import BY_DOMAIN, OPERATORS
 from onespike.compiler.frontend.reading import read_source
 from onespike.compiler.passes.importing import import_model, inspect_model
 
@@ -151,3 +151,9 @@ def test_the_manual_states_each_limit():
     for limit in vars(limits).values():
         if isinstance(limit, limits.Limit):
             assert f"| {limit.most:,} | {limit.what}" in PAGE
+
+
+def test_the_manual_lists_onnxruntimes_own_operators():
+    page = (Path(__file__).parents[3] / "docs" / "quantized.md").read_text(encoding="utf-8")
+    (row,) = (line for line in page.splitlines() if line.startswith("| `com.microsoft`"))
+    assert sorted(re.findall(r"`(\w+)`", row)) == sorted(BY_DOMAIN["com.microsoft"])
