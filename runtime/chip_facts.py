@@ -7,12 +7,14 @@ from onespike.runtime.text import scaled, several
 
 
 def chip_facts(chip: Cost) -> dict[str, str]:
+    between = "between a sequence's frames" if chip.lanes else "between samples"
+    each = f"a frame with {several(chip.lanes, 'sequence')} at once" if chip.lanes else "a sample"
     return {
         "Fit": f"{several(chip.cores, 'core')} on {several(chip.chips, 'chip')}, "
         f"{chip.io_cores} of them for input and output",
-        "Estimates": "from Loihi 1's published costs and Intel's logs of Loihi 2; not measured",
-        "Chip time": f"{scaled(chip.seconds, 's')} between samples, latency "
-        f"{scaled(chip.latency_seconds, 's')}; {scaled(chip.adapter_seconds, 's')} between "
-        "samples through Lava's adapters",
-        "Energy": f"{scaled(chip.joules, 'J')} a sample, and {scaled(chip.idle_watts, 'W')} idle",
+        "Estimates": "of time and energy, from Intel's published figures; not measured",
+        "On the chip": f"{scaled(chip.seconds, 's')} {between}, "
+        f"latency {scaled(chip.latency_seconds, 's')}",
+        "Adapters": f"{scaled(chip.adapter_seconds, 's')} {between}, when Lava feeds the chip",
+        "Energy": f"{scaled(chip.joules, 'J')} {each}, and {scaled(chip.idle_watts, 'W')} idle",
     }

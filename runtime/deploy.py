@@ -45,5 +45,5 @@ def deploy(
             "program; deploy fewer at a time, or record the outputs only"
         )
     if not saturate:
-        program.encode(x)
+        program.run(samples, seed=0)
     return write_bundle(Path(folder), bundle(graph, given, record, circuit=program.circuit))

@@ -23,10 +23,11 @@ from onespike.compiler.targets.loihi.lif import frame
 from onespike.runtime.program import Program, check_is_program
 
 
-def lava_process(program: Program) -> Any:
+def lava_process(program: Program, *, write_out: bool = False) -> Any:
     """The program as a Lava process, with `inputs` and `outputs`: spike ports by the model's names.
 
     Its clock starts at the run's first step. This imports Lava into the calling process.
+    With `write_out`, convolutions are `Sparse`: more cores on a chip, but faster on the CPU.
     """
     _check(program)
     try:
@@ -36,7 +37,7 @@ def lava_process(program: Program) -> Any:
     from onespike.backends.lava.process import SpikingProcess
 
     outputs = {port.name: port.layer for port in program.circuit.outputs}
-    return SpikingProcess(program.circuit.graph, _inputs(program), outputs)
+    return SpikingProcess(program.circuit.graph, _inputs(program), outputs, write_out)
 
 
 def encode_spikes(program: Program, x: Any, *, saturate: bool = False) -> dict[str, Array]:

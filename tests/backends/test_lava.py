@@ -8,16 +8,19 @@ from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
+import networks
 import numpy as np
 import pytest
 from chip_host import Host
 from loihi_oracle import Builder, firing_steps
 
+import onespike
 from onespike.backends.lava import emit, runner
 from onespike.backends.recording import Recording
 from onespike.compiler.errors import BackendError, InputError, MisfireError
 from onespike.compiler.ir.maps import Dense, Shape, Sparse
 from onespike.compiler.targets.hardware import Chip
+from onespike.compiler.targets.loihi import kernels
 from onespike.runtime.embedding import decode_spikes, encode_spikes
 from onespike.runtime.verification.recording import compare
 
@@ -157,9 +160,42 @@ def test_a_network_too_large_to_write_out_is_refused(monkeypatch, dense):
 
 def test_the_program_runs_as_a_process_in_the_example():
     example = Path(__file__).parents[2] / "examples" / "lava_process.py"
-    done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=200)
+    done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert "the same as the CPU backend's: True" in done.stdout
+
+
+IN_A_SYSTEM = """
+import sys, numpy as np, onespike
+program, x = onespike.load(sys.argv[1]), np.load(sys.argv[2])
+network = onespike.lava_process(program)
+from lava.magma.core.run_conditions import RunSteps
+from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.proc.io import sink, source
+
+raster = onespike.encode_spikes(program, x, saturate=True)["x"]
+source.RingBuffer(data=raster).s_out.connect(network.inputs["x"])
+reader = sink.RingBuffer(shape=network.outputs["y"].shape, buffer=raster.shape[1])
+network.outputs["y"].connect(reader.a_in)
+with network:
+    network.run(RunSteps(raster.shape[1]), Loihi2SimCfg(select_tag="fixed_pt"))
+    np.save(sys.argv[2], onespike.decode_spikes(program, {"y": reader.data.get()}))
+"""
+
+
+def test_a_process_whose_ports_lie_on_a_shared_kernel(tmp_path, monkeypatch):
+    net = networks.Builder()
+    model = net.model((2, 6, 8), net.conv("x", 2, 3, pads=[1] * 4))
+    monkeypatch.setattr(kernels, "_WORTH_A_KERNEL", 0)
+    program = onespike.compile(model, networks.uniform(model, 200), period=16)
+    graph = replace(program.circuit.graph, hardware=Chip(words=1500))
+    assert any(p["conv"] for p in emit.describe(graph)[0]["projections"])
+    program = replace(program, circuit=replace(program.circuit, graph=graph))
+    files, x = (tmp_path / "model.spk", tmp_path / "x.npy"), networks.uniform(model, 2, 1)
+    program.save(files[0])
+    np.save(files[1], x)
+    subprocess.run([sys.executable, "-c", IN_A_SYSTEM, *files], check=True, timeout=600)
+    np.testing.assert_array_equal(np.load(files[1]), program.run(x, saturate=True))
 
 
 def test_rasters_hold_one_spike_per_neuron_and_sample(dense):

@@ -13,8 +13,9 @@ from onnx import TensorProto, helper
 
 import onespike
 from onespike.backends.lava.bundle.adapters import PROBE, adapted
-from onespike.backends.lava.bundle.checks import CHECKS
+from onespike.backends.lava.bundle.checks import CHECKS, Trial
 from onespike.backends.lava.bundle.host import choose_chip
+from onespike.backends.lava.bundle.selftest import known_spikes
 from onespike.backends.lava.bundle.watch import RunError
 from onespike.runtime.verification.recording import compare
 
@@ -59,6 +60,8 @@ def test_the_demo_on_a_named_partition(tmp_path):
     program = onespike.compile(DEMO / "digits.onnx", calibration=digits["calibration"])
     (run,) = on_the_stand_in(program, digits["test"][:2], tmp_path, "--partition", "oheogulch")
     assert sum("Adapter" in name for name in run["processes"]) == 2
+    # Each population is so small that it takes one core.
+    assert sum("LIF" in name for name in run["processes"]) == program.stats.chip.cores
     assert run["variables"] == {"SLURM": "1", "LOIHI_GEN": "N3B3", "PARTITION": "oheogulch"}
 
 
@@ -185,6 +188,14 @@ def test_deploy_says_what_the_adapters_cannot_do(dense, tmp_path, recwarn):
         deploy(inputs // 2 + 1)
     with pytest.warns(UserWarning, match=f"cannot run on a chip: .* has {inputs} input neurons"):
         deploy(inputs // 2)
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_no_check_holds_on_a_silent_chip_or_a_step_off(name):
+    trial = Trial({"adapters": 3, "adapter_lines": 900, "adapter_inputs": 900, "period": 32})
+    CHECKS[name].build(trial)
+    for spikes in known_spikes(trial, 32).values():
+        assert (spikes[1:] & ~spikes[:-1]).sum() > 3
 
 
 def verdicts(printed):

@@ -1,8 +1,10 @@
 """Lava kept alive, from onespike and from a script on the chip's host, and with loops."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import cells
 import networks
@@ -119,6 +121,13 @@ def test_rasters_carry_interleaved_sequences(gru):
     np.testing.assert_equal(onespike.decode_spikes(gru, heard, x), gru.run(x, saturate=True))
     with pytest.raises(InputError, match="also give the x"):
         onespike.decode_spikes(gru, heard)
+
+
+def test_the_example_rights_a_falling_pole():
+    example = Path(__file__).parents[2] / "examples" / "cart_pole.py"
+    printed = subprocess.check_output([sys.executable, example, "20"], text=True, timeout=900)
+    steered, left_alone = map(float, re.findall(r"leans? ([\d.]+)", printed))
+    assert steered < 2 < 10 < left_alone
 
 
 def test_verify_and_deploy_need_no_resource_module():

@@ -96,6 +96,7 @@ def _parts(weights: Any, exponent: int, plain: bool) -> Iterator[tuple[Any, int,
             (weights.maximum(0), SignMode.EXCITATORY),
             (weights.minimum(0), SignMode.INHIBITORY),
         ):
+            half.eliminate_zeros()
             if half.nnz:
                 yield (half / 2).astype(np.int32), 0, signs
     else:

@@ -26,10 +26,14 @@ class SpikingProcess(AbstractProcess):  # type: ignore[misc]
     """
 
     def __init__(
-        self, graph: SpikingGraph, inputs: Mapping[str, str], outputs: Mapping[str, str]
+        self,
+        graph: SpikingGraph,
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
+        write_out: bool,
     ) -> None:
         super().__init__()
-        self.description = describe(graph)
+        self.description, self.write_out = describe(graph), write_out
         self.inputs = {name: InPort((graph[p].size,)) for name, p in inputs.items()}
         self.outputs = {name: OutPort((graph[p].size,)) for name, p in outputs.items()}
         index = list(graph.columns).index
@@ -41,11 +45,11 @@ class SpikingProcess(AbstractProcess):  # type: ignore[misc]
 @implements(proc=SpikingProcess, protocol=LoihiProtocol)
 class SpikingProcessModel(AbstractSubProcessModel):  # type: ignore[misc]
     def __init__(self, process: SpikingProcess) -> None:
-        network = Network(*process.description)
+        network = Network(*process.description, write_out=process.write_out)
         _expose(self, "part", [*network.neurons.values(), *network.synapses])
         for port, index in process.entries:
             for entry in network.entries[index]:
-                port.connect(entry)
+                join(port, entry)
         for port, index in process.exits:
             join(network.neurons[index].s_out, port)
 

@@ -22,6 +22,7 @@ class Cost:
     and `latency_seconds` from a sample's start to its last spike; both leave out the host.
     `adapter_seconds` takes the place of `seconds` if spikes pass through Lava's adapters.
     `joules` is a sample's dynamic energy, on top of the `idle_watts` that the chips always draw.
+    With loops it is a frame's, while each of the `lanes` carries a sequence: idle ones fire too.
     """
 
     placements: tuple[Placement, ...]
@@ -33,14 +34,19 @@ class Cost:
     adapter_seconds: float
     joules: float
     idle_watts: float
+    lanes: int
 
     @classmethod
     def of(cls, graph: SpikingGraph) -> Cost:
         chip, layout = chip_of(graph), lay_out(graph)
         inputs = {p.name for p in graph.populations if isinstance(p.neuron, Given)}
         placements = tuple(p for name, p in layout.placements.items() if name not in inputs)
-        # The inputs are neurons on the chip, and each adapter may need a core of relays.
-        io_cores = chip.adapters + sum(layout.placements[name].cores for name in inputs)
+        # The inputs are neurons on the chip, and each adapter has a core of relays. Three of
+        # the adapters' lines time them, and the others carry every neuron's spikes.
+        given = sum(graph[name].size for name in inputs)
+        lines = given + 1, graph.neurons - given + 2
+        adapters = min(chip.adapters, sum(math.ceil(n / chip.adapter_lines) for n in lines))
+        io_cores = adapters + sum(layout.placements[name].cores for name in inputs)
         cores = io_cores + sum(placement.cores for placement in placements)
         chips = math.ceil(cores / chip.cores)
         step = _step_seconds(graph, layout, idle=chips * chip.cores - cores)
@@ -55,6 +61,7 @@ class Cost:
             adapter_seconds=max(step, chip.adapter_seconds) * steps,
             joules=graph.synapses * chip.synop_joules + graph.updates * chip.update_joules,
             idle_watts=chips * chip.idle_watts,
+            lanes=graph.lanes,
         )
 
 

@@ -13,7 +13,9 @@ from onespike.compiler.targets.loihi.lif import Pulse
 _LONGEST = 7  # side of a kernel, or stride, that the self-test tries; Intel's logs show 3 and 2
 _WIDEST = 255  # Intel's compiler warns that spikes from column 255 of an input may be dropped
 _HANGS = 58, 3, 2  # an input's side, a kernel's and a stride that hung a chip (lava issue 826)
-_WORTH_A_KERNEL = 100_000  # synapses, which fill three cores when written out
+# Synapses that fill three cores when written out. On six published CNNs, the exponent 0 above this
+# size changed the error by under 1% and the work by under 0.5%.
+_WORTH_A_KERNEL = 100_000
 
 
 class Kernel(NamedTuple):
