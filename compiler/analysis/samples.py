@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from onespike.compiler.analysis.columns import features_of, find_columns, find_features
-from onespike.compiler.analysis.columns import folded as folded
 from onespike.compiler.errors import InputError
 from onespike.compiler.ir.layers import LayerGraph
 from onespike.compiler.ir.maps import Array

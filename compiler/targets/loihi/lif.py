@@ -29,7 +29,6 @@ from onespike.compiler.targets.hardware import chip_of
 RAW = 64  # raw potential for each unit of weight (`act_shift` in Lava's LIF model)
 DECAY_ONE = 4096  # `du` and `dv` are 12-bit fractions of this
 FORGETFUL = DECAY_ONE - 1  # the `du` with which a current lasts one step
-LAST_STEP = 2**15 - 1  # of `int16`
 
 
 @dataclass(frozen=True, eq=False)
