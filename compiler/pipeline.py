@@ -8,6 +8,7 @@ from typing import Any
 from onespike.compiler.analysis.augmentation import add_boundary_samples
 from onespike.compiler.analysis.calibration import calibrate
 from onespike.compiler.analysis.evaluator import Simulate, run_source
+from onespike.compiler.analysis.rounding import allow_for_rounding
 from onespike.compiler.analysis.samples import name_features
 from onespike.compiler.analysis.sequences import read_sequences
 from onespike.compiler.compiled import Compiled
@@ -21,6 +22,7 @@ from onespike.compiler.passes.clock import add_clock
 from onespike.compiler.passes.hold_states import hold_states
 from onespike.compiler.passes.importing import TIDYING, trace_layers
 from onespike.compiler.passes.products import expand_products
+from onespike.compiler.passes.quantized import fold_idle_clips, trace_rounding
 from onespike.compiler.passes.relays import insert_relays
 from onespike.compiler.passes.settle_ties import settle_ties
 from onespike.compiler.passes.temporal_coding import Lowering, code_in_time
@@ -55,12 +57,17 @@ def pose_problem(
     graph = stage(hold_states, graph) if graph.states else graph
     graph, data = read_sequences(graph, data) if source.state else name_features(graph, data)
     calibration = stage(calibrate, source, graph, data, options.input_range)
-    stage(check_import, source, graph, calibration.judged)
+    rounding = stage(trace_rounding, source, options.epsilon is not None)
+    stage(check_import, source, graph, calibration.judged, rounding)
+    imported, fitted = graph, layer_values(graph.inputs, calibration.fitted)
+    graph = stage(fold_idle_clips, graph, fitted) if rounding else graph
     graph = stage(settle_ties, source, graph, calibration)
-    graph = stage(expand_products, graph, layer_values(graph.inputs, calibration.fitted))
+    graph = stage(expand_products, graph, fitted)
     calibration = stage(add_boundary_samples, source, calibration)
     mark, floor = options.tolerance or target.tolerance, options.absolute_tolerance or 0
     evaluator = stage(run_source, source, graph, calibration, mark, floor, simulate)
+    if rounding:
+        evaluator = stage(allow_for_rounding, evaluator, imported, rounding, not options.tolerance)
     return Problem(graph, evaluator, options, target.hardware, partial(assemble, stage))
 
 

@@ -88,7 +88,7 @@ def _out_of_range(program: Compiled, samples: Samples, row: int, first: int) -> 
         low, high = (per_unit(end, len(values)) for end in (code.low, code.high))
         beyond = np.maximum(low - values, values - high) / (high - low).clip(1e-30)
         if beyond[unit := beyond.argmax()] > _ROUNDING:
-            element = int(port.order[unit])
+            element = port.element(int(unit))
             where = f'column "{port.features[element]}"' if port.features else f"element {element}"
             return (
                 f'In row {row}, {where} of input "{port.name}" is {values[unit]:.4g}, outside the '

@@ -29,6 +29,11 @@ def of_program(program: Compiled) -> Summary:
             f"{stats.frame_interval:g} {unit} apart, with room for {several(lanes, 'sequence')} at "
             "once; latency and estimates are for one frame"
         )
+    if accuracy.floor:
+        facts["Rounding"] = (
+            f"the source's own makes an error of {accuracy.floor:.3g}, which is part of the above; "
+            "the default pass mark allows for it"
+        )
     if claim := program.guarantee:
         facts["Guarantee"] = f"within {claim.epsilon:g}, but for a chance of {claim.delta:g}"
     header: tuple[str, ...] = ("Population", "Neurons", "Per unit", "Window")

@@ -146,6 +146,7 @@ class Accuracy(Metric):
     variation: float
     peak: float
     worst_row: float
+    floor: float = 0.0  # the error that a quantized source's own rounding accounts for
 
     @classmethod
     def measured(cls, metric: Metric, squares: Array, real: bool, worth: float) -> Accuracy:

@@ -77,7 +77,8 @@ def calibrate(
     samples = data and take(data, drawn.rows)
     box, shortfall = {}, _shortfall(data, drawn)
     for port in graph.inputs:
-        shape, seen = graph[port.layer].shape, samples and port.units(samples[port.name])
+        shape = port.own_shape(graph[port.layer].shape)
+        seen = samples and port.own_units(samples[port.name])
         if input_range is not None:
             box[port.layer] = given_range(port, shape, input_range)
             if samples:
@@ -93,13 +94,18 @@ def calibrate(
         box[port.layer] = seen_range(shape, seen)
 
     if samples and drawn.independent >= ENOUGH:
-        return _from_data(graph, box, samples, drawn)
+        return _from_data(graph, _encoded(graph, box), samples, drawn)
     if graph.states or source.state or graph.inputs[0].frames > 1:
         raise InputError(
             f"{shortfall}, and a network with loops needs {ENOUGH} or more, since nothing bounds "
             "its state; give typical sequences as calibration= (--calibration)"
         )
     return _from_box(source, graph, box, samples, drawn, rng)
+
+
+def _encoded(graph: LayerGraph, box: Box) -> Box:
+    """The box of the input layers, for that of the inputs' own units."""
+    return {port.layer: Interval(*port.span(*box[port.layer])) for port in graph.inputs}
 
 
 def _shortfall(data: Samples | None, drawn: Draw) -> str:
@@ -155,7 +161,7 @@ def _from_box(
         found = {}
         for port in graph.inputs:
             rows = np.empty((total, len(port.order)), np.float32)
-            rows[:, port.order] = _points(box[port.layer], mix, rng)
+            rows[:, port.order] = port.within_tables(_points(box[port.layer], mix, rng))
             found[port.name] = rows.reshape(-1, *port.shape)
         return found
 
@@ -165,7 +171,7 @@ def _from_box(
     unseen = given if len(drawn.rows) >= _SHOW_ERROR else slice(None)
     # Points of the box are judged as the model reads them: whole, where it takes integers.
     judged = take(source.cast(judged), slice(None))
-    return Calibration(box, None, points(), judged, unseen, groups)
+    return Calibration(_encoded(graph, box), None, points(), judged, unseen, groups)
 
 
 def _affordable(graph: LayerGraph) -> int:

@@ -28,6 +28,7 @@ class Evaluator:
     want: Scores
     metric: Metric
     simulate: Simulate
+    floor: float = 0.0  # as in `Accuracy`
 
     def evaluate(self, circuit: Circuit) -> Accuracy:
         return self.measure(circuit.scores(self.simulate(circuit)(self.calibration.judged)))
@@ -43,7 +44,7 @@ class Evaluator:
             for rows in (calibration.unseen, slice(None))
         )
         worse = max(measurements, key=lambda accuracy: accuracy.upper_bound)
-        return replace(worse, worst_row=float(np.sqrt(squares.max())))
+        return replace(worse, worst_row=float(np.sqrt(squares.max())), floor=self.floor)
 
 
 def run_source(

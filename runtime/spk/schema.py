@@ -180,6 +180,7 @@ class Accuracy(Record, tag="accuracy"):
     variation: float
     peak: float
     worst_row: float
+    floor: float = 0.0
 
 
 class Guarantee(Record, tag="guarantee"):
