@@ -17,14 +17,15 @@ REPLACE = "replace it, and export the model again"
 _STANDARD = ("", "ai.onnx.ml")
 _RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 _CONTROL = "If Loop Scan SequenceMap"
-_WITH_STEPS = ("GRU", "If", "Loop", "LSTM", "RNN", "Scan")  # the tracer itself follows these
+# The tracer itself follows these, step by step.
+_WITH_STEPS = ("DynamicQuantizeLSTM", "GRU", "If", "Loop", "LSTM", "RNN", "Scan")
 _KINDS = {
     _RANDOM: (
         "a random operator has no fixed answer to compile",
         "leave it out of the export",
     ),
     _CONTROL: ("only a Loop or Scan over the input, or an If on a constant, can be compiled", ""),
-    "DynamicQuantizeLSTM GatherBlockQuantized QAttention QEmbedLayerNormalization": (
+    "GatherBlockQuantized QAttention QEmbedLayerNormalization": (
         "this quantized form is not supported",
         "quantize the model again with this node in nodes_to_exclude",
     ),

@@ -29,6 +29,7 @@ from onespike.compiler.frontend.operators.heads import after_head
 from onespike.compiler.frontend.operators.inner_heads import off_host
 from onespike.compiler.frontend.operators.quantized import ON_CONSTANTS
 from onespike.compiler.frontend.protos import reads
+from onespike.compiler.frontend.quantized_cells import dequantize_cells
 from onespike.compiler.frontend.quantizers import may_read_unscaled, unscaled
 from onespike.compiler.frontend.refusals import REPLACE, Refused, check_operator
 from onespike.compiler.frontend.source import Source
@@ -69,6 +70,7 @@ def _settled(
 ) -> tuple[Tracer, LayerGraph | list[Refused]]:
     """The trace in which no layer has to be laid out anew, and its result."""
     model = parsed(source.model)
+    dequantize_cells(model)
     rewrite_idioms(model)
     layouts: dict[str, Layout | None] = {}
     while True:

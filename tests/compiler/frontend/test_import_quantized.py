@@ -233,6 +233,20 @@ def test_the_operators_that_only_an_optimizer_writes(kind, inputs, attributes):
         np.testing.assert_allclose(got, want, atol=1e-3)
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamically_quantized_lstm(per_channel, tmp_path):
+    net, x = Net(), np.random.default_rng(0).normal(size=(30, 5, 3)).astype(np.float32)
+    frames, weights = net.op("Transpose", "x", perm=[1, 0, 2]), 0.4 * net.normal(2, 1, 12, 3)
+    _, last = net.split("LSTM", 2, frames, *weights, hidden_size=3)
+    model = typed(net.build((5, 3), net.op("Squeeze", last, [0])))
+    quantization.quantize_dynamic(model, tmp_path / "model.onnx", per_channel=per_channel)
+    source = read_source(tmp_path / "model.onnx")
+    assert b"DynamicQuantizeLSTM" in source.model
+    graph, (want,) = import_model(source), source.scores({"x": x}).values()
+    assert graph.states
+    assert relative_error(outputs_of(graph, {"x": x})[0], want) < 0.02
+
+
 def test_a_dynamic_quantizers_numbers_mean_nothing_without_their_scale():
     net = Net()
     whole, *_ = net.split("DynamicQuantizeLinear", 3, "x")
