@@ -76,94 +76,100 @@ def loop(node: Node, scope: Scope) -> list[Value]:
 
     Where it only gathers frame `t` of a tensor at step `t`, that tensor is a sequence.
     """
-    body = node.get("body")
-    starts, ends = _names(body.input), _names(body.output)
-    inputs = [np.array(0), node.constant(1, True), *(x for x in node.inputs[2:] if x is not None)]
-    initial, following = (
-        dict(zip(starts, inputs, strict=True)),
-        dict(zip(starts[1:], ends, strict=False)),
-    )
-
-    changing = _downstream(body.node, starts)
-    fixed = [each for each in body.node if changing.isdisjoint(each.output)]
-    scope.call(helper.make_graph(fixed, "fixed", [], [], body.initializer), {})
-    outer = {
-        name: scope.values[name]
-        for name in {*_read(body.node), *ends} - changing
-        if name in scope.values
-    }
-    varying = {name for name, x in (outer | initial).items() if isinstance(x, Tensor)}
-    while True:
-        varying = _downstream(body.node, varying)
-        if not (fed := {start for start, end in following.items() if end in varying} - varying):
-            break
-        varying |= fed
-    if ends[0] in varying:
-        raise Refusal("its number of steps depends on the input", "export it with a fixed length")
-
-    moving = [each for each in body.node if not changing.isdisjoint(each.output)]
-    counting = [each for each in moving if varying.isdisjoint(each.output)]
-    traced = [each for each in moving if not varying.isdisjoint(each.output)]
-    wanted = sorted({*_read(traced), *ends} & (changing - varying))
-    constants = {n: np.asarray(x) for n, x in (outer | initial).items() if n not in varying}
-    counters = list(_counted(node, counting, constants, following, wanted))
+    body = _LoopBody(node, scope)
+    counters = list(body.counters())
     if not counters:
         raise Refusal("it takes no step", "leave it out of the export")
+    gathers = [each for each in body.traced if _takes_frames(each, body.outer, counters)]
+    rest = [each for each in body.traced if each not in gathers]
+    graph = helper.make_graph(rest, "step", [], [])
 
-    gathers = [each for each in traced if _takes_frames(each, outer, counters)]
-    traced = [each for each in traced if each not in gathers]
-    carried = [start for start in starts[2:] if start in varying]
-    scanned, graph = ends[len(starts) - 1 :], helper.make_graph(traced, "step", [], [])
+    carried = [name for name in body.carried if name in body.varying]
+    takes = [*carried, *(each.output[0] for each in gathers)]
+    gives = [*(body.following[name] for name in carried), *body.scanned]
 
     def step(t: int, state: list[Value], frames: list[Value]) -> Results:
-        names = [*carried, *(each.output[0] for each in gathers)]
-        scope.call(graph, outer | counters[t] | dict(zip(names, [*state, *frames], strict=True)))
-        return [scope.values[following[n]] for n in carried], [scope.values[n] for n in scanned]
+        given = dict(zip(takes, [*state, *frames], strict=True))
+        scope.call(graph, body.given | counters[t] | given)
+        results = [scope.values[name] for name in gives]
+        return results[: len(carried)], results[len(carried) :]
 
-    used = [*(following[name] for name in carried), *scanned]
-    steady = all(
-        np.array_equal(each[name], counters[0][name])
-        for name in {*_read(traced), *used}.intersection(wanted)
-        for each in counters
-    )
-    own = [*starts, *(each.output[0] for each in gathers)]
-    sequences = [moved_axis(outer[each.input[0]], _axis(each), 0) for each in gathers]
-    uniform = steady and not _reads_a_tensor(scope, traced, used, own)
-    recurrence = Recurrence(
-        len(counters), [initial[name] for name in carried], sequences, step, uniform=uniform
-    )
+    used = _read(rest).union(gives).intersection(counters[0])
+    steady = all(np.array_equal(now[name], counters[0][name]) for name in used for now in counters)
+    uniform = steady and not _reads_a_tensor(scope, rest, gives, [*takes, *used])
+    initial = [body.given[name] for name in carried]
+    sequences = [moved_axis(body.outer[each.input[0]], _axis(each), 0) for each in gathers]
+    recurrence = Recurrence(len(counters), initial, sequences, step, uniform=uniform)
     last, outputs = scope.recur(node, recurrence)
-    final = outer | counters[-1] | dict(zip(used, last, strict=False))
-    return [*(final[following[start]] for start in starts[2:]), *outputs]
+    final = body.given | counters[-1] | dict(zip(gives, last, strict=False))
+    return [*(final[body.following[name]] for name in body.carried), *outputs]
 
 
-def _counted(
-    node: Node,
-    nodes: Sequence[NodeProto],
-    values: dict[str, Array],
-    following: Mapping[str, str],
-    wanted: Sequence[str],
-) -> Iterator[dict[str, Array]]:
-    """For each step of a Loop, the `wanted` values of the nodes that no input affects."""
-    body, most = node.get("body"), node.constant(0, np.inf).item()
-    iteration, condition = _names(body.input)[:2]
-    made = [name for each in nodes for name in each.output if name]
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
-        for name, x in values.items()
-    ]
-    graph = helper.make_graph(nodes, "counters", inputs, [ValueInfoProto(name=n) for n in made])
-    opsets = [helper.make_opsetid(*item) for item in node.opsets.items()]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-    session = Session(model) if made else None
-    for t in count():
-        if t >= most or not values[condition].all():
-            return
-        _STEPS.check(t + 1)
-        values[iteration] = np.array(t)
-        now = values | dict(zip(made, session.run(made, values) if session else (), strict=True))
-        yield {name: now[name] for name in wanted}
-        values.update((start, now[end]) for start, end in following.items() if start in values)
+class _LoopBody:
+    """A Loop's body, sorted by what its nodes depend on.
+
+    Those that are the same at each step are traced at once. Their results are `outer`, like what
+    the body reads from outside; `given` adds the first step's inputs. The other nodes are `traced`
+    at each step if the model's input affects them, and else they are `counting`.
+    """
+
+    def __init__(self, node: Node, scope: Scope) -> None:
+        self.node, graph = node, node.get("body")
+        starts, self.ends = _names(graph.input), _names(graph.output)
+        self.iteration, self.condition, *self.carried = starts
+        self.following = dict(zip(starts[1:], self.ends, strict=False))  # what feeds each input
+        self.scanned = self.ends[len(self.following) :]
+
+        self.changing = _downstream(graph.node, starts)
+        fixed = [each for each in graph.node if self.changing.isdisjoint(each.output)]
+        scope.call(helper.make_graph(fixed, "fixed", [], [], graph.initializer), {})
+        outer = (_read(graph.node).union(self.ends) - self.changing).intersection(scope.values)
+        first = [
+            np.array(0),
+            node.constant(1, True),
+            *(x for x in node.inputs[2:] if x is not None),
+        ]
+        self.outer = {name: scope.values[name] for name in outer}
+        self.given = self.outer | dict(zip(starts, first, strict=True))
+
+        self.varying: set[str] = set()
+        fed = {name for name, x in self.given.items() if isinstance(x, Tensor)}
+        while not fed <= self.varying:
+            self.varying = _downstream(graph.node, self.varying | fed)
+            fed = {start for start, end in self.following.items() if end in self.varying}
+        if self.condition in self.varying:
+            raise Refusal("its number of steps depends on the input", "export a fixed number")
+        others = [each for each in graph.node if not self.changing.isdisjoint(each.output)]
+        self.counting = [each for each in others if self.varying.isdisjoint(each.output)]
+        self.traced = [each for each in others if not self.varying.isdisjoint(each.output)]
+
+    def counters(self) -> Iterator[dict[str, Array]]:
+        """For each step, the values that change, that no input affects, and that others read."""
+        values = {n: np.asarray(x) for n, x in self.given.items() if n not in self.varying}
+        wanted = _read(self.traced).union(self.ends) & (self.changing - self.varying)
+        made = [name for each in self.counting for name in each.output if name]
+        session = self._session(values, made) if made else None
+        for t in count():
+            if t >= self.node.constant(0, np.inf).item() or not values[self.condition].all():
+                return
+            _STEPS.check(t + 1)
+            values[self.iteration] = np.array(t)
+            results = session.run(made, values) if session else []
+            now = values | dict(zip(made, results, strict=True))
+            yield {name: now[name] for name in wanted}
+            values.update(
+                (name, now[end]) for name, end in self.following.items() if name in values
+            )
+
+    def _session(self, values: Mapping[str, Array], outputs: Sequence[str]) -> Session:
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+            for name, x in values.items()
+        ]
+        ends = [ValueInfoProto(name=name) for name in outputs]
+        graph = helper.make_graph(self.counting, "counters", inputs, ends)
+        opsets = [helper.make_opsetid(*item) for item in self.node.opsets.items()]
+        return Session(helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION))
 
 
 def _takes_frames(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from onespike.compiler.errors import ModelError
+from onespike.compiler.frontend import limits
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.ports import FIRST_FRAME
 from onespike.compiler.ir.sequences import frame_by_frame
@@ -77,6 +78,12 @@ class Source:
     scored: tuple[str, ...]  # for each output, the tensor of its scores
     batch: int
     state: tuple[Carry, ...] = ()
+
+    def __post_init__(self) -> None:
+        for _, name, shape, axis in self.state:
+            small = math.prod(shape) * max(self.batch, 1) <= limits.ELEMENTS.most
+            if not (0 <= axis < len(shape) and min(shape) > 0 and small):
+                raise ModelError(f'the state "{name}" has no valid shape; export the model again')
 
     def __repr__(self) -> str:
         return f"Source({len(self.model):,} bytes, outputs={self.outputs})"

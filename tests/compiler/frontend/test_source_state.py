@@ -1,5 +1,7 @@
 """Streaming models, whose state is inputs and outputs; and running sources of a fixed batch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from importing import run
@@ -213,3 +215,11 @@ def test_pairs_are_told_apart_by_name_or_else_by_place(net, pairs, order):
 def test_no_pairs_are_suggested_for_an_autoencoder(net):
     model = net.declare({"x": ["n", 3]}, {net.dense("x", 3, 3): ["n", 3]})
     assert suggested_pairs(model.graph) == {}
+
+
+@pytest.mark.parametrize("damage", [{"axis": 3}, {"shape": (1, -2, -2)}, {"shape": (1, 2**40)}])
+def test_a_stored_state_is_checked(net, damage):
+    model, state = leaky(net)
+    source = read_source(model, state=state)
+    with pytest.raises(ModelError, match='the state "h" has no valid shape'):
+        replace(source, state=(source.state[0]._replace(**damage),))
