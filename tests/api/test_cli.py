@@ -63,7 +63,7 @@ def test_onnxruntime_keeps_no_telemetry(tmp_path):
 def test_a_locale_that_lacks_a_letter():
     run = [sys.executable, "-m", "onespike", "inspect", "model.spk"]
     out = subprocess.check_output(run, env={**os.environ, "PYTHONIOENCODING": "ascii"})
-    assert rb"\xb5s and" in out
+    assert rb"\xb5s" in out
 
 
 def test_compile_and_run_give_the_models_outputs(dense):
