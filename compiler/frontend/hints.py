@@ -9,7 +9,7 @@ from dataclasses import replace
 from onespike.compiler.errors import ModelError
 from onespike.compiler.frontend.cutting import cut, parsed
 from onespike.compiler.frontend.endings import Endings
-from onespike.compiler.frontend.protos import needed
+from onespike.compiler.frontend.protos import needed, reads
 from onespike.compiler.frontend.quantizers import only_clips
 from onespike.compiler.frontend.selections import Selection
 from onespike.compiler.frontend.source import Source
@@ -28,11 +28,22 @@ class Hints:
         # The tensors that reading adds, which the user's file lacks, have a space in their names.
         self._sound = {name for name in sound if " " not in name or name in source.outputs}
         self._tried: dict[str, bool] = {}
+        self._found: dict[int, str] = {}
+        self._latest: dict[str, int] = {}  # by tensor, the last sound node that it needs or is
+        for place, node in enumerate(self._model.graph.node):
+            latest = self._last(reads(node)) if self._sound.isdisjoint(node.output) else place
+            self._latest.update(dict.fromkeys(node.output, latest))
+
+    def _last(self, names: Iterable[str]) -> int:
+        return max((self._latest.get(name, -1) for name in names), default=-1)
 
     def before(self, names: Sequence[str]) -> str:
         """The option that cuts the model as late as it can be, up to these tensors; else ""."""
-        nodes = reversed(needed(self._model.graph, names))
-        return self.among(name for node in nodes for name in node.output)
+        place, graph = self._last(names), self._model.graph
+        if place >= 0 and place not in self._found and len(self._found) < _MOST_TRIES:
+            nodes = reversed(needed(graph, graph.node[place].output))
+            self._found[place] = self.among(name for node in nodes for name in node.output)
+        return self._found.get(place, "")
 
     def among(self, names: Iterable[str]) -> str:
         """The option for the first of these tensors that is worth compiling; else ""."""

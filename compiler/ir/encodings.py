@@ -22,7 +22,7 @@ class Encoding(ABC):
         return len(self.units)
 
     def fits(self, units: int) -> bool:
-        return indexes(self.units, self.units.size, units)
+        return self.units.size > 0 and indexes(self.units, self.units.size, units)
 
     @abstractmethod
     def __call__(self, rows: Array, name: str) -> Array:
