@@ -112,7 +112,10 @@ def _exact_scores(problem: Problem) -> Scores:
 
 def _above_source_noise(problem: Problem) -> Metric:
     """The evaluator's metric, eased for any part whose float32 noise is near the mark."""
-    metric, exact, spreads = problem.evaluator.metric, _exact_scores(problem), {}
+    metric = problem.evaluator.metric
+    if problem.evaluator.floor:  # a quantizer's rounding is no float noise, and counts as error
+        return replace(metric, mark=problem.options.tolerance or _SOURCE_NOISES * metric.mark)
+    exact, spreads = _exact_scores(problem), {}
     for name, part in metric.spreads.items():
         want = problem.evaluator.want[name].astype(float)
         # An element that is always zero has no size of its own, so the whole output's stands in.

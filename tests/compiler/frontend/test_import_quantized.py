@@ -174,6 +174,8 @@ def test_the_default_allows_for_the_rounding_floor_and_a_given_tolerance_does_no
     assert 0.05 < floor < program.accuracy.mark < 1.3 * floor
     assert "the source's own makes an error of" in str(program)
     assert relative_error(program.run(x), run(smooth, {"x": x})[0]) < floor / 2
+    ideal = onespike.compile(model, x, target="ideal")
+    assert ideal.accuracy.error == pytest.approx(floor, rel=0.1)
     with pytest.raises(AccuracyError, match="no program meets the tolerance"):
         onespike.compile(model, x, tolerance=0.05)
     with pytest.raises(AccuracyError, match="no bound can be proven for a quantized"):
