@@ -1,18 +1,18 @@
 """Products as ordinary units: `ab = ((a + b)² - (a - b)²) / 4`.
 
 A square is two units, its halves on either side of zero, so a multiplication is four. The factors
-are first centred and scaled to equal spreads, which keeps the squares small and so their levels
+are first centred and scaled to equal ranges, which keeps the squares small and so their levels
 fine. What centring leaves over is linear in the factors, and goes straight to the readers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
+from onespike.compiler.analysis.factors import Observed, balance
 from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.algebra import cost, diagonal
 from onespike.compiler.frontend.expressions import Affine
@@ -26,17 +26,9 @@ HALF_SQUARE = Activation("half square", lambda z: np.square(np.maximum(z, 0)))
 # The four units are the halves of (a + b)² and of (a - b)².
 _SIGNS = np.array([[1.0, -1, 1, -1], [1, -1, -1, 1]])
 _QUARTERS = np.array([1, 1, -1, -1]) / 4
-_STEADIEST = 0.01  # of the layer's typical spread: a channel that varies less may yet move
 # A product gets a layer of its own if its readers would otherwise gain this many synapses for each
 # of its units. At period 128, a neuron's updates take the energy of about 440.
 _FOLDED = 400
-
-
-class Moments(NamedTuple):
-    """A factor's mean and standard deviation, in each channel of the multiplications."""
-
-    centre: Array
-    spread: Array
 
 
 def expand_products(graph: LayerGraph, data: Values) -> LayerGraph:
@@ -50,7 +42,6 @@ def expand_products(graph: LayerGraph, data: Values) -> LayerGraph:
             f"limit is {limits.UNITS.most:,}; use a smaller model or shorter sequences, or keep a "
             "part of it with --output"
         )
-    moments = dict(_measured(graph, data))
     network = Network({}, reserved=(layer.name for layer in graph.layers))
     folded: dict[str, Affine] = {}
 
@@ -60,11 +51,12 @@ def expand_products(graph: LayerGraph, data: Values) -> LayerGraph:
         parts = [network.mapped(folded[s], weights, shape) for s, weights in terms if s in folded]
         return network.summed([Affine(network.label, shape, plain, bias), *parts])
 
-    for layer in graph.layers:
-        network.label = layer.name
+    values: dict[str, Array] = {}
+    for layer, _, y in graph.walk(data):
+        network.label, values[layer.name] = layer.name, y
         if isinstance(layer, Product):
             sums = [rewritten(layer.terms[f.terms], f.bias, f.shape) for f in layer.factors]
-            value = _expanded(network, layer, sums, moments[layer.name])
+            value = _expanded(network, layer, sums, layer.factor_values(values))
             if _folds(graph, layer, value):
                 folded[layer.name] = value
             else:
@@ -74,18 +66,9 @@ def expand_products(graph: LayerGraph, data: Values) -> LayerGraph:
             network.add(replace(layer, terms=z.terms, bias=z.bias))
         else:
             network.add(layer)
-    return replace(graph, layers=tuple(network.layers.values()))
-
-
-def _measured(graph: LayerGraph, data: Values) -> Iterator[tuple[str, list[Moments]]]:
-    values: dict[str, Array] = {}
-    for layer, _, y in graph.walk(data):
-        values[layer.name] = y
-        if isinstance(layer, Product):
-            both = zip(layer.factors, layer.factor_values(values), strict=True)
-            yield layer.name, [_moments(x, _cells(layer, factor)) for factor, x in both]
         for name in graph.spent[layer.name]:
             del values[name]
+    return replace(graph, layers=tuple(network.layers.values()))
 
 
 def _cells(layer: Product, factor: Factor) -> Array:
@@ -93,41 +76,31 @@ def _cells(layer: Product, factor: Factor) -> Array:
     return np.broadcast_to(factor.cells, layer.pairs).reshape(layer.shape.positions, -1)
 
 
-def _moments(x: Array, cells: Array) -> Moments:
-    means, variances = x.mean(0, dtype=float)[cells], x.var(0, dtype=float)[cells]
-    spread = np.sqrt(variances.mean(0) + means.var(0))
-    typical = np.sqrt(np.mean(spread**2)) or abs(means).max() or 1.0
-    return Moments(means.mean(0), spread.clip(_STEADIEST * typical))
-
-
 def _expanded(
-    network: Network, layer: Product, sums: Sequence[Affine], moments: Sequence[Moments]
+    network: Network, layer: Product, sums: Sequence[Affine], values: Sequence[Array]
 ) -> Affine:
     """Adds the layer of squares, and gives the product as a weighted sum."""
     depth = layer.pairs[-1]
     shape = layer.shape.repeated(depth)
-    a, b = factors = [
-        network.selected(x, _cells(layer, factor), shape)
-        for x, factor in zip(sums, layer.factors, strict=True)
-    ]
-    (centre_a, spread_a), (centre_b, spread_b) = moments
-    if _shared(a) and not _shared(b):  # reading b would cost the readers their shared kernels
-        centre_a = np.zeros_like(centre_a)
+    cells = [_cells(layer, factor) for factor in layer.factors]
+    a, b = factors = [network.selected(x, own, shape) for x, own in zip(sums, cells, strict=True)]
+    # Centring a leaves a term in b, which must not cost the readers their shared kernels.
+    one, other = map(Observed, values, cells)
+    scalings = balance(one, other, centre_a=_shared(b) or not _shared(a))
+    (centre_a, reach_a), (centre_b, reach_b) = scalings
 
     parts = []
-    for x, centre, spread, signs in zip(
-        factors, (centre_a, centre_b), (spread_a, spread_b), _SIGNS, strict=True
-    ):
+    for x, (centre, reach), signs in zip(factors, scalings, _SIGNS, strict=True):
         x = replace(x, bias=x.bias - per_unit(centre, shape.size))
         copies = diagonal(np.array(1.0), shape).repeated(1, 4)
-        gains = copies.target_of_weights(np.outer(1 / spread, signs).ravel())
+        gains = copies.target_of_weights(np.outer(1 / reach, signs).ravel())
         parts.append(
             network.mapped(x, copies.with_weights(copies.weights * gains), shape.repeated(4))
         )
     z, name = network.summed(parts), network.free_name(f"{layer.name}.squares")
     squares = network.add(Units(name, z.shape, z.terms, z.bias, HALF_SQUARE))
 
-    quarters = np.outer(spread_a * spread_b, _QUARTERS).ravel()
+    quarters = np.outer(reach_a * reach_b, _QUARTERS).ravel()
     reads = [(squares, quarters), (a, centre_b), (b, centre_a)]
     value = network.summed(
         [network.mapped(x, _summing(g, layer.shape), layer.shape) for x, g in reads if g.any()]

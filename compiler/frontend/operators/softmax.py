@@ -101,15 +101,15 @@ def _attention(node: Node) -> Value:
     logits = scale(network, logits, node.get("scale", queries.shape[-1] ** -0.5))
     if cap := node.get("softcap"):
         logits = apply(network, "Tanh", lambda z: cap * np.tanh(z / cap), logits)
-    if node.get("is_causal"):
-        logits = add(
-            network, logits, np.where(np.tri(logits.shape[2], logits.shape[3]), 0, -np.inf)
-        )
-    if isinstance(mask, np.ndarray):
-        logits = add(network, logits, np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
-    elif mask is not None:
+    if isinstance(mask, Tensor):
         raise Refusal("its mask depends on the model's input", "export it with a constant mask")
-    y = contracted(network, "bhqk,bhkd->bhqd", (softmax(network, logits, [3]), values))
+    allowed = np.tri(logits.shape[2], logits.shape[3], dtype=bool) | (not node.get("is_causal"))
+    bias = np.where(allowed, 0, -np.inf)
+    if mask is not None:
+        bias = bias + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
+    shares = softmax(network, add(network, logits, bias), [3])
+    y = contracted(network, "bhqk,bhkd->bhqd", (shares, values))
+    y = scale(network, y, ~np.isneginf(bias).all(-1, keepdims=True))  # a query without keys gives 0
     if node.operands[0].ndim == 4:
         return y
     return moved([y], lambda z: [z.swapaxes(1, 2).reshape(len(z), z.shape[2], -1)])[0]

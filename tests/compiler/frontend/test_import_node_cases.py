@@ -89,8 +89,6 @@ def is_imported(case, given, wanted, varying):
 
 @pytest.mark.parametrize("operator", SUPPORTED)
 def test_each_case_is_right_or_refused(cases, operator):
-    if operator == "Attention":
-        pytest.xfail("a query whose keys are all masked should give zeros")
     imported = 0
     for case in cases[operator]:
         given, wanted = case.data_sets[0]

@@ -27,8 +27,18 @@ def test_factors_are_centred_and_scaled_in_each_channel():
     graph = expanded(net.build({"a": (3,), "b": (3,)}, net.op("Mul", a, "b")))
     data = layer_values(graph.inputs, normal(graph, 3, 2000))
     (sums,) = (z for layer, z, _ in graph.walk(data) if layer in squares(graph))
-    assert abs(sums.mean(0)).max() < 0.6
-    np.testing.assert_allclose(sums.std(0), 2**0.5, rtol=0.3)
+    assert abs(sums.mean(0)).max() < 0.4
+    np.testing.assert_allclose(sums.std(0), 0.5, rtol=0.3)
+
+
+def test_a_gate_that_is_seldom_shut_leaves_the_squares_small():
+    net = Net()
+    gate = net.op("Sigmoid", net.op("Add", net.op("Mul", "a", 10.0), 20.0))
+    graph = expanded(net.build({"a": (8,), "b": (8,)}, net.op("Mul", gate, net.op("Tanh", "b"))))
+    data = layer_values(graph.inputs, normal(graph, 1))
+    (largest,) = (y.max(0) for layer, _, y in graph.walk(data) if layer in squares(graph))
+    weights = graph.layers[-1].terms[0].map
+    assert weights.with_weights(abs(weights.weights)).apply(largest[None]).max() < 2.1
 
 
 def test_squeeze_and_excitation_keeps_its_kernels_shared():
