@@ -103,8 +103,10 @@ def _attention(node: Node) -> Value:
         logits = apply(network, "Tanh", lambda z: cap * np.tanh(z / cap), logits)
     if isinstance(mask, Tensor):
         raise Refusal("its mask depends on the model's input", "export it with a constant mask")
-    allowed = np.tri(logits.shape[2], logits.shape[3], dtype=bool) | (not node.get("is_causal"))
-    bias = np.where(allowed, 0, -np.inf)
+    ahead = np.arange(logits.shape[3]) - np.arange(logits.shape[2])[:, None]
+    left = node.get("left_window_size", -1)
+    right = 0 if node.get("is_causal") else node.get("right_window_size", -1)
+    bias = np.where((left >= 0) & (left < -ahead) | (right >= 0) & (right < ahead), -np.inf, 0)
     if mask is not None:
         bias = bias + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
     shares = softmax(network, add(network, logits, bias), [3])
