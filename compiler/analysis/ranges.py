@@ -32,6 +32,7 @@ _STEEP = 100  # a slope that no ordinary activation has
 # How far past the values seen a steep activation is followed, as a share of their widest range.
 # On a small transformer at period 512, the error was 0.062 at 0.3, 0.068 at 1, and 1 without it.
 _OVERSHOOT = 0.5
+_NOISE = 1e-25  # a narrower range is rounding noise, and its inverse may overflow float32
 _OPEN = 0.05  # an end is open if the network can pass it by this much of the range
 _GENEROSITY = 1000  # a generous range is this many times the data's; it costs 3 of 16 digits
 _BARELY = 1e-6  # a generous range's end is open if values can pass it by this much of their spread
@@ -172,7 +173,7 @@ class Profile:
         scatter = self.deviation()
         sliver = 0.01 * (self.activation(scatter) - self.activation(-scatter))
         sliver = sliver.clip(max=(high - low).max() or np.inf)  # 1/√x and exp soar near 0
-        sliver = np.where(sliver + high - low > 0, sliver, np.minimum(most - least, 1e-3))
+        sliver = np.where(sliver + high - low > _NOISE, sliver, np.minimum(most - least, 1e-3))
         high = np.maximum(high, np.minimum(low + sliver, most))
         low = np.minimum(low, np.maximum(high - sliver, least))
         return Interval(low, high), np.stack([low - least, most - high]) > _OPEN * (high - low)
