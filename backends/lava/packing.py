@@ -16,18 +16,24 @@ from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.ports import FIRST_FRAME
 from onespike.compiler.targets.loihi.code import GridCode
 
+_BUNDLE = "onespike.backends.lava.bundle"
 _IMPORT = re.compile(r"from (onespike[\w.]*)\.(\w+) import")
 
 
 def scripts(module: str) -> dict[str, bytes]:
     """A module of the bundle with all that it imports from onespike, to lie side by side."""
-    files, wanted = {}, [("onespike.backends.lava.bundle", module)]
+    files, wanted = {}, [(_BUNDLE, module)]
     for package, name in wanted:
         code = resources.files(package).joinpath(f"{name}.py").read_text("utf-8")
-        files[f"{name}.py"] = _IMPORT.sub(r"from \2 import", code).encode()
         wanted += sorted(set(_IMPORT.findall(code)) - set(wanted))
-    assert len(files) == len(wanted), "two of a bundle's modules have one name"
+        code = _IMPORT.sub(lambda found: f"from {_flat(*found.groups())} import", code)
+        files[f"{_flat(package, name)}.py"] = code.encode()
     return files
+
+
+def _flat(package: str, name: str) -> str:
+    """Modules from elsewhere keep their path in their name, so as not to clash with Python's."""
+    return name if package == _BUNDLE else f"{package}.{name}".replace(".", "_")
 
 
 def coding_files(circuit: Circuit) -> dict[str, bytes]:

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cells
@@ -15,7 +16,9 @@ from loihi_oracle import stream
 
 import onespike
 from onespike.backends.lava.bundle.coding import Coding
+from onespike.backends.lava.packing import coding_files
 from onespike.compiler.errors import InputError
+from onespike.compiler.ir.encodings import OneHot, Plain, Stairs
 from onespike.runtime.verification.recording import compare
 
 ON_THE_HOST = """
@@ -106,6 +109,19 @@ def test_the_hosts_coding_is_onespikes(model, tmp_path):
     for wrong in x[:2], x[0] * np.nan, {"z": x[0]}:
         with pytest.raises(ValueError, match="'x'"):
             coding.encode(wrong, saturate=True)
+
+
+def test_the_host_makes_the_units_of_an_encoded_input(dense, tmp_path):
+    encodings = (
+        Plain(np.arange(3)),
+        Stairs(np.array([3]), np.ones(1), np.zeros(1)),
+        OneHot(np.array([4]), np.array([0]), 2),
+    )
+    circuit, x = dense.program.circuit, 1.9 * dense.x[:20]
+    circuit = replace(circuit, inputs=(replace(circuit.inputs[0], encodings=encodings),))
+    (tmp_path / "coding.npz").write_bytes(coding_files(circuit)["coding.npz"])
+    got = [Coding(tmp_path).encode(row, saturate=True)[0][1][0] for row in x]
+    np.testing.assert_array_equal(got, circuit.encode({"x": circuit.inputs[0].units(x)})["x"])
 
 
 def test_rasters_carry_interleaved_sequences(gru):

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onespike.compiler.ir.encodings import Encoding
 from onespike.compiler.ir.ports import FIRST_FRAME, Head, InputPort, OutputPort, layer_values
 
 Steps = dict[int, Any]  # firing steps `(1, neurons)`, by the index of their population
 
 _ROUNDING = 1e-4  # of an input's range; a value less far past its end is inside
-_CLASSES = {kind.__name__: kind for kind in (Head, InputPort, OutputPort)}
+_CLASSES: dict[str, Any] = {
+    kind.__name__: kind for kind in (Head, InputPort, OutputPort, *Encoding.__subclasses__())
+}
 
 
 class _Code(NamedTuple):
@@ -94,9 +97,9 @@ class Coding:
         margin = _ROUNDING * np.maximum(high - low, abs(high) * _ROUNDING)
         for unit in np.flatnonzero((units < low - margin) | (units > high + margin))[:1]:
             raise ValueError(
-                f"element {port.order[unit]} of input {port.name!r} is {units[unit]:.4g}, outside "
-                f"the compiled range of {low[unit]:.4g} to {high[unit]:.4g}; scale the inputs as "
-                "the calibration's were, or give saturate=True to have them clipped"
+                f"element {port.element(int(unit))} of input {port.name!r} is {units[unit]:.4g}, "
+                f"outside the compiled range of {low[unit]:.4g} to {high[unit]:.4g}; scale the "
+                "inputs as the calibration's were, or give saturate=True to have them clipped"
             )
 
 
