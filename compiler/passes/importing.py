@@ -19,6 +19,9 @@ from onespike.compiler.passes.dead_layers import drop_dead_layers
 
 TIDYING = (drop_dead_layers, activate_before_max)
 _MOST_TRIES = 16  # of ways in which frames may lie in the inputs
+# The search's time grows faster than the layers: an unrolled GRU took 17 CPU seconds with 20
+# steps of 7 layers, and 62 with 56. A denoiser of 2,145 layers had no plan after 4 minutes.
+_MOST_COMPILED = 1_000
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,17 @@ def trace_layers(source: Source) -> LayerGraph:
 
 def import_model(source: Source) -> LayerGraph:
     return _tidied(trace_layers(source))
+
+
+def check_size(graph: LayerGraph) -> None:
+    """Refuses a graph that can be imported and inspected, but not compiled in useful time."""
+    if len(graph.layers) > _MOST_COMPILED:
+        units = sum(layer.breadth for layer in graph.layers)
+        raise Exceeded(
+            f"the model has {len(graph.layers):,} layers, of {units:,} units, and at most "
+            f"{_MOST_COMPILED:,} layers can be compiled. A recurrence that cannot stream takes "
+            "layers for each step; use shorter sequences, or keep a part of it with --output"
+        )
 
 
 def inspect_model(source: Source) -> Inspection:

@@ -6,9 +6,10 @@ from importing import refusal, run
 from onnx import TensorProto
 from sequences import GATES, Recurrent, assert_close, tensors_of, whole
 
+from onespike.compiler.errors import ModelError
 from onespike.compiler.frontend import limits
 from onespike.compiler.frontend.reading import read_source
-from onespike.compiler.passes.importing import import_model
+from onespike.compiler.passes.importing import check_size, import_model
 
 FRAMES = 5
 PARAMETERS = {"Affine": 2, "Elu": 1, "HardSigmoid": 2, "LeakyRelu": 1, "ScaledTanh": 2}
@@ -219,6 +220,13 @@ def test_what_is_too_long_to_unroll_is_refused_with_its_size_and_cause(net):
     message = refusal(net.build((frames, 3), y))
     assert f'cannot stream (node "{y}" (ReduceMax): it reads several frames at once)' in message
     assert f"its {frames:,} steps bring the model to {frames + 1:,} layers" in message
+
+
+def test_what_is_imported_but_too_long_to_compile_is_refused_with_its_size(net):
+    _, last = net.cell("RNN", net.swap("x"), 3, 4, direction="bidirectional")
+    graph = import_model(read_source(net.build((500, 3), net.swap(last))))
+    with pytest.raises(ModelError, match="has 1,002 layers, of 5,508 units"):
+        check_size(graph)
 
 
 def gated(net, x, h):
