@@ -19,8 +19,8 @@ from onespike.compiler.passes.dead_layers import drop_dead_layers
 
 TIDYING = (drop_dead_layers, activate_before_max)
 _MOST_TRIES = 16  # of ways in which frames may lie in the inputs
-# The search's time grows faster than the layers: an unrolled GRU took 17 CPU seconds with 20
-# steps of 7 layers, and 62 with 56. A denoiser of 2,145 layers had no plan after 4 minutes.
+# Compiling slows faster than layers grow: an unrolled GRU took 17 CPU seconds with 20 steps, and
+# 62 with 56, which is about 500 layers. A denoiser of over 2,000 had no plan after 4 minutes.
 _MOST_COMPILED = 1_000
 
 
