@@ -20,7 +20,7 @@ from onespike.compiler.ir.layers import LayerGraph
 from onespike.compiler.ir.ports import layer_values
 from onespike.compiler.passes.clock import add_clock
 from onespike.compiler.passes.hold_states import hold_states
-from onespike.compiler.passes.importing import TIDYING, trace_layers
+from onespike.compiler.passes.importing import TIDYING, check_size, trace_layers
 from onespike.compiler.passes.products import expand_products
 from onespike.compiler.passes.quantized import fold_idle_clips, trace_rounding
 from onespike.compiler.passes.relays import insert_relays
@@ -54,6 +54,7 @@ def pose_problem(
     graph = stage(trace_layers, source)
     for tidy in TIDYING:
         graph = stage(tidy, graph)
+    stage(check_size, graph)
     graph = stage(hold_states, graph) if graph.states else graph
     graph, data = read_sequences(graph, data) if source.state else name_features(graph, data)
     calibration = stage(calibrate, source, graph, data, options.input_range)
