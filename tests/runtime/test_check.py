@@ -47,8 +47,8 @@ def test_far_rows_are_named_in_a_batch_of_any_size(seed, size):
     assert program.accuracy.row_limit <= 1
     others = normal(rng, 500, features)
     for row in [*planted, *rng.integers(size, size=10)]:
-        assert verdict(program, x[row][None])[0] == [0] * far[row]
-        assert verdict(program, np.vstack([others, x[row]]))[0] == [500] * far[row]
+        assert verdict(program, x[row][None])[0] == [0] * int(far[row])
+        assert verdict(program, np.vstack([others, x[row]]))[0] == [500] * int(far[row])
     if size >= 3000:
         assert rows == np.flatnonzero(far).tolist()
 
