@@ -66,12 +66,15 @@ def _hulls(graph: LayerGraph, pieces: Box, zonotopes: Zonotopes | None) -> dict[
     hulls, values, spent = {}, dict(pieces), graph.spent
     for layer in graph.layers:
         if isinstance(layer, Units):
-            middle, radius = layer.bias.astype(float), np.zeros(1)
+            # Each end is summed apart: as middle and radius, a vast end would round the other away.
+            least = most = layer.bias.astype(float)
             for source, weights in layer.terms:
                 low, high = values[source]
-                middle = middle + weights.apply((high + low) / 2)
-                radius = radius + weights.with_weights(abs(weights.weights)).apply((high - low) / 2)
-            sums = Interval(*np.clip([middle - radius, middle + radius], -WIDEST, WIDEST))
+                rising = weights.with_weights(weights.weights.clip(min=0))
+                falling = weights.with_weights(weights.weights.clip(max=0))
+                least = least + rising.apply(low) + falling.apply(high)
+                most = most + rising.apply(high) + falling.apply(low)
+            sums = Interval(*np.clip([least, most], -WIDEST, WIDEST))
         elif isinstance(layer, Max):
             sums = Interval(*map(layer.pool, values[layer.sources[0]]))
         elif isinstance(layer, Input):

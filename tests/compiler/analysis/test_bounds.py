@@ -1,6 +1,7 @@
 import networks
 import numpy as np
 import pytest
+from importing import Net, imported
 
 from onespike.compiler.analysis.bounds import Interval, bound_sums, bound_sums_tightly
 from onespike.compiler.frontend.reading import read_source
@@ -40,3 +41,11 @@ def test_tight_bounds_come_near_the_true_range_where_intervals_do_not():
     )
     assert (tight.high - tight.low < 2 * true).all()
     assert (plain.high - plain.low > 10 * true).all()
+
+
+def test_a_vast_upper_bound_leaves_the_lower_one_exact():
+    net = Net()
+    sums = net.op("Add", net.op("MatMul", net.op("Exp", "x"), np.full((3, 1), 0.7)), 2.0)
+    graph = imported(net.build((3,), net.op("Tanh", sums)))
+    bounds = bound_sums(graph, {"x": Interval(np.full(3, -80.0), np.full(3, 80.0))})
+    assert bounds[graph.layers[-1].name].low == pytest.approx(2)
