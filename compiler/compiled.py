@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from onespike.compiler.analysis.accuracy import Accuracy
+from onespike.compiler.analysis.drop import Drop
 from onespike.compiler.errors import GraphError
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.ir.circuit import Circuit
-from onespike.compiler.ir.maps import holds
+from onespike.compiler.ir.maps import Array, holds, indexes
+from onespike.compiler.ir.spiking import MOST_NEURONS
 from onespike.compiler.targets.ideal.guarantee import Guarantee
 from onespike.compiler.targets.stats import Stats
 from onespike.compiler.targets.table import TARGETS
@@ -23,7 +26,8 @@ _MOST_BATCH = 1 << 27  # elements that the source model may take at a time
 class Compiled:
     """A circuit for the `target` of this name, with the source model that it stands for.
 
-    An ideal program that was compiled with `epsilon` has a `guarantee`.
+    An ideal program that was compiled with `epsilon` has a `guarantee`, and one that was compiled
+    with `max_drop` a `drop`. Of each layer that lost channels, `kept` numbers those that remain.
     """
 
     target: str
@@ -31,6 +35,8 @@ class Compiled:
     source: Source
     accuracy: Accuracy
     guarantee: Guarantee | None = None
+    drop: Drop | None = None
+    kept: Mapping[str, Array] | None = None
 
     def __post_init__(self) -> None:
         hardware = type(self.circuit.graph.hardware)
@@ -38,6 +44,10 @@ class Compiled:
         _require(known, f"the target {self.target!r:.40}")
         has_frames = self.source.state or self.circuit.inputs[0].frames > 1
         _require(has_frames or not self.circuit.graph.lanes, "a loop")
+        _require(not self.drop or self.drop.most > 0, "max_drop")
+        for name, channels in (self.kept or {}).items():
+            code = self.circuit.codes.get(name)
+            _require(code and indexes(channels, code.low.size, MOST_NEURONS), "a list of channels")
         self._check_inputs()
         self._check_outputs()
 

@@ -30,6 +30,11 @@ def compile(
     tolerance: float | None = None,
     absolute_tolerance: float | None = None,
     period: int | None = None,
+    max_drop: float | None = None,
+    labels: Any = None,
+    max_cores: int | None = None,
+    max_latency: int | None = None,
+    max_energy: float | None = None,
     output: str | Sequence[str] | None = None,
     state: Mapping[str, str] | None = None,
     noise: Noise | None = None,
@@ -46,6 +51,10 @@ def compile(
     after each stage. `state` names, for each output that carries a state, the input that it
     feeds in the next frame; samples are then sequences.
 
+    With `max_drop`, the result is the cheapest classifier that loses at most so many points of
+    accuracy, best estimated with the calibration's `labels`. `max_cores`, `max_latency` (steps) and
+    `max_energy` (joules a sample) limit the search; alone, they ask for the most accurate program.
+
     The `target` "ideal" has continuous time, a `tolerance` of 1e-4, and neurons with `noise`.
     With `epsilon`, each input in range is proven within it, but for a chance of `delta` (0.01).
     """
@@ -59,6 +68,11 @@ def compile(
         noise=noise,
         epsilon=epsilon,
         delta=delta,
+        max_drop=max_drop,
+        labels=labels,
+        max_cores=max_cores,
+        max_latency=max_latency,
+        max_energy=max_energy,
     )
     chosen = choose_target(target, options)
     if dump is not None:

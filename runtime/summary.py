@@ -34,6 +34,8 @@ def of_program(program: Compiled) -> Summary:
             f"the source's own makes an error of {accuracy.floor:.3g}, which is part of the above; "
             "the default pass mark allows for it"
         )
+    if drop := program.drop:
+        facts["Accuracy"] = f"at most {drop.most:g} points lost; {drop.estimate:.2g} by estimate"
     if claim := program.guarantee:
         facts["Guarantee"] = f"within {claim.epsilon:g}, but for a chance of {claim.delta:g}"
     header: tuple[str, ...] = ("Population", "Neurons", "Per unit", "Window")
@@ -68,6 +70,7 @@ def program_dict(program: Compiled) -> dict[str, Any]:
         "samples": accuracy.samples,
         "calibrated": accuracy.real,
         "guarantee": program.guarantee and asdict(program.guarantee),
+        "drop": program.drop and asdict(program.drop),
         **asdict(program.stats),
         "populations": [
             {"name": p.name, "neurons": p.size, "window": p.window}

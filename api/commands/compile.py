@@ -1,7 +1,7 @@
 """`onespike compile`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -14,20 +14,34 @@ from onespike.compiler.progress import Progress
 EXAMPLES = examples(
     "compile model.onnx --calibration x.npy -o model.spk",
     "compile model.onnx --calibration data.csv --label-column label -o model.spk",
+    "compile model.onnx --calibration x.npy --labels y.npy --max-drop 0.5 -o model.spk",
     "compile model.onnx --input-range 0 16 --target ideal -o ideal.spk",
 )
 
 
+Model = Annotated[Path, Argument(metavar="MODEL.onnx", help="A trained network.")]
+Labels = Annotated[
+    str | None, Option(metavar="FILE", help="The calibration samples' classes; or FILE:KEY.")
+]
+InputRange = Annotated[
+    tuple[str, str] | None,
+    Option(metavar="LO HI", help="The inputs' range: numbers, or lists with commas."),
+]
+State = Annotated[
+    list[str] | None,
+    Option(metavar="OUT=IN", help="This output is that input in the next frame; repeatable."),
+]
+
+_MOST_CLASSES = 1000  # an output of more elements is not taken for class scores
+
+
 def compile(
-    model: Annotated[Path, Argument(metavar="MODEL.onnx", help="A trained network.")],
+    model: Model,
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL.spk", help="The file to write.")],
     calibration: Annotated[
         str | None, Option(metavar="SAMPLES", help=options.SAMPLES_HELP + " Best 200 or more.")
     ] = None,
-    input_range: Annotated[
-        tuple[str, str] | None,
-        Option(metavar="LO HI", help="The inputs' range: numbers, or lists with commas."),
-    ] = None,
+    input_range: InputRange = None,
     target: Annotated[
         str, Option(metavar="loihi|ideal", help="The chip's neurons, or continuous time.")
     ] = "loihi",
@@ -38,11 +52,19 @@ def compile(
         float | None, Option(help="An RMS difference below this always passes.")
     ] = None,
     period: Annotated[int | None, Option(help="Steps a sample, a power of two.")] = None,
-    output: options.Output = None,
-    state: Annotated[
-        list[str] | None,
-        Option(metavar="OUT=IN", help="This output is that input in the next frame; repeatable."),
+    max_drop: Annotated[
+        float | None, Option(metavar="POINTS", help="The accuracy that a classifier may lose.")
     ] = None,
+    labels: Labels = None,
+    max_cores: Annotated[int | None, Option(metavar="N", help="The most cores to use.")] = None,
+    max_latency: Annotated[
+        int | None, Option(metavar="STEPS", help="The most steps to a sample's last spike.")
+    ] = None,
+    max_energy: Annotated[
+        float | None, Option(metavar="JOULES", help="The most estimated energy for a sample.")
+    ] = None,
+    output: options.Output = None,
+    state: State = None,
     epsilon: Annotated[float | None, Option(help="Ideal: the error to prove.")] = None,
     delta: Annotated[float | None, Option(help="Ideal: the chance of missing it; 0.01.")] = None,
     noise: Annotated[
@@ -58,19 +80,25 @@ def compile(
     as_json: options.Json = False,
 ) -> None:
     """Compile an ONNX model to a program of single spikes."""
-    check_target_file(out, model, calibration)
-    x = None if calibration is None else read(calibration, label_column, header, decimal_comma)[0]
+    check_target_file(out, model, calibration, labels)
+    if labels and not calibration:
+        raise InputError("--labels are those of the calibration samples; give --calibration too")
+    layout = label_column, header, decimal_comma
+    x, y = read_calibration(calibration, labels, *layout) if calibration else (None, None)
     with Progress("Compiling"):
         program = onespike.compile(
             model,
             x,
-            input_range=input_range and tuple(map(_range_end, input_range)),
+            **parsed(input_range, output, state),
             target=target,
             tolerance=tolerance,
             absolute_tolerance=absolute_tolerance,
             period=period,
-            output=output or None,
-            state=dict(map(_state_pair, state)) if state else None,
+            max_drop=max_drop,
+            labels=y if labels or max_drop else None,
+            max_cores=max_cores,
+            max_latency=max_latency,
+            max_energy=max_energy,
             epsilon=epsilon,
             delta=delta,
             noise=onespike.Noise(*noise) if noise else None,
@@ -78,6 +106,45 @@ def compile(
         )
     program.save(out)
     describe(program, as_json)
+    asked = tolerance, period, max_drop, max_cores, max_latency, max_energy
+    if not (as_json or any(asked)) and (hint := _hint(program, labelled=y is not None)):
+        print(f"\n{hint}")
+
+
+def read_calibration(samples: str, labels: str | None, *layout: Any) -> tuple[Any, Any]:
+    """The samples, and the labels from their own file or else from the samples' table."""
+    from onespike.data.files import read_labels
+
+    x, column = read(samples, *layout)
+    if labels is None:
+        return x, column
+    return x, read_labels(labels, len(next(iter(x.values())) if isinstance(x, dict) else x))
+
+
+def parsed(
+    input_range: tuple[str, str] | None, output: list[str] | None, state: list[str] | None
+) -> dict[str, Any]:
+    """The options that say how to read the model, as `compile` and `explore` take them."""
+    return {
+        "input_range": input_range and tuple(map(_range_end, input_range)),
+        "output": output or None,
+        "state": dict(map(_state_pair, state)) if state else None,
+    }
+
+
+def _hint(program: "onespike.Program", labelled: bool) -> str | None:
+    from onespike.compiler.analysis.labels import Classifier
+
+    if not (program.stats.chip and program.accuracy.real):
+        return None
+    classifier = Classifier.of(program.circuit)
+    if not (classifier.evident or 1 < classifier.scores <= _MOST_CLASSES):
+        return None
+    return (
+        f"{'Hint:' if classifier.evident or labelled else 'Hint: if this is a classifier,'} "
+        "--max-drop 0.5 gives up at most half a point of accuracy, typically for a third of "
+        "this energy"
+    )
 
 
 def _state_pair(text: str) -> tuple[str, str]:

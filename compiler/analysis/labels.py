@@ -17,6 +17,7 @@ from onespike.compiler.ir.maps import Array, per_unit
 from onespike.compiler.ir.ports import CHOICES, Head, OutputPort, through
 
 _ROUNDING = 1e-3
+_LEAST_CHANCE = 1e-30
 _FAR = 1e300  # beyond any threshold
 _KEEPS_ORDER = ("Add", "Div", "Exp", "Log", "Max", "Min", "Mul", "ZipMap")
 
@@ -66,6 +67,15 @@ class Classifier:
             return through(self.heads, rows)
         return np.asarray(rows > self.cut, int) if self.scores == 1 else rows.argmax(1)[:, None]
 
+    def logits(self, rows: Array) -> Array:
+        """Scores that choose alike, on a scale that a softmax has not flattened."""
+        if not (self.heads and self.heads[0].operator in CHOICES):
+            return rows
+        groups = rows.reshape(-1, self.heads[0].width, abs(self.heads[0].stride))
+        if self.cut:  # they are probabilities
+            groups = np.log(groups.clip(_LEAST_CHANCE))
+        return np.asarray(groups - groups.mean(1, keepdims=True)).reshape(rows.shape)
+
     def as_labels(self, given: Any, samples: int) -> Array:
         """A user's labels, which may be one-hot or numbers as text, as `choose` gives classes."""
         try:
@@ -99,7 +109,7 @@ class Classifier:
             classes = np.array2string(self.classes, separator=", ", threshold=10)
             raise InputError(
                 f"sample {sample} has the label {str(original[sample, choice])!r:.40}, which is "
-                f"not among the model's classes, {classes}; correct it, or verify without labels"
+                f"not among the model's classes, {classes}; correct it, or leave the labels out"
             )
         return labels
 

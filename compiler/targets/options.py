@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onespike.compiler.arguments import check_number, check_type
+from onespike.compiler.arguments import check_count, check_number, check_type
 from onespike.compiler.errors import InputError
 from onespike.compiler.targets.ideal.model import Noise, check_noise
 
@@ -24,6 +24,11 @@ class Options:
     noise: Noise | None = None
     epsilon: float | None = None
     delta: float | None = None
+    max_drop: float | None = None
+    labels: Any = None
+    max_cores: int | None = None
+    max_latency: int | None = None
+    max_energy: float | None = None
 
     def __post_init__(self) -> None:
         if self.output is not None:
@@ -32,8 +37,12 @@ class Options:
                 raise InputError("output is an empty list; name a tensor, or leave it out for all")
             for name in names:
                 check_type(name, str, "the name of a tensor, or a list of names, as output")
-        if self.tolerance is not None:
-            check_number("tolerance", self.tolerance)
+        for name in "tolerance", "max_drop", "max_energy":
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name))
+        for name in "max_cores", "max_latency":
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
         if self.absolute_tolerance is not None:
             check_number("absolute_tolerance", self.absolute_tolerance, zero=True)
         if self.noise is not None:

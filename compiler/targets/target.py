@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from onespike.compiler.analysis.accuracy import Accuracy
+from onespike.compiler.analysis.drop import Drop
 from onespike.compiler.analysis.evaluator import Evaluator
 from onespike.compiler.ir.circuit import Circuit
 from onespike.compiler.ir.layers import LayerGraph
+from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.spiking import Hardware, SpikingGraph
 from onespike.compiler.passes.temporal_coding import Lowering
 from onespike.compiler.targets.ideal.guarantee import Guarantee
@@ -20,21 +22,27 @@ from onespike.compiler.targets.options import Options
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """All that a search works from. `assemble` takes a layer graph through the spiking passes."""
+    """All that a search works from. `assemble` takes a layer graph through the spiking passes.
+
+    The user gave so many `samples`, of which the calibration may use fewer.
+    """
 
     graph: LayerGraph
     evaluator: Evaluator
     options: Options
     hardware: Hardware | None
     assemble: Callable[[LayerGraph, Lowering[Any]], Circuit]
+    samples: int = 0
 
 
 class Candidate(NamedTuple):
-    """A circuit, with what was measured of it and what is proven."""
+    """A circuit, with what was measured of it and what is proven; see `Compiled`."""
 
     circuit: Circuit
     accuracy: Accuracy
     guarantee: Guarantee | None = None
+    drop: Drop | None = None
+    kept: Mapping[str, Array] | None = None
 
 
 class Target(ABC):

@@ -7,7 +7,7 @@ See `records` for how the fields correspond to those of the program's classes.
 from __future__ import annotations
 
 from onespike.compiler import compiled
-from onespike.compiler.analysis import accuracy
+from onespike.compiler.analysis import accuracy, drop
 from onespike.compiler.ir import circuit, maps, spiking
 from onespike.compiler.targets.ideal import guarantee, lowering, model
 from onespike.compiler.targets.loihi import code, lif
@@ -141,6 +141,7 @@ class Grid(Record, tag="grid"):
     stands_for = code.Grid
     period: Int
     leak: Int
+    idle: Int = 0
 
 
 class GridCode(Record, tag="grid code"):
@@ -189,6 +190,12 @@ class Guarantee(Record, tag="guarantee"):
     delta: float
 
 
+class Drop(Record, tag="drop"):
+    stands_for = drop.Drop
+    most: float
+    estimate: float
+
+
 class Program(Record, tag="program"):
     stands_for = compiled.Compiled
     target: str
@@ -196,6 +203,8 @@ class Program(Record, tag="program"):
     source: Source
     accuracy: Accuracy
     guarantee: Guarantee | None
+    drop: Drop | None = None
+    kept: dict[str, Stored] | None = None
 
 
 SCHEMA = {record.stands_for: record for record in Record.__subclasses__()}

@@ -45,6 +45,7 @@ class Findings:
     agreement: float | None
     accuracy: float | None
     source_accuracy: float | None
+    least_drop: float | None  # the fewest points that the program may plausibly lose, given labels
     spikes: Comparison | None
     trials: Trials | None
     saturation: Mapping[str, float]
@@ -66,13 +67,28 @@ class Findings:
         return self.lower_bound <= self.pass_mark
 
     @property
+    def drop(self) -> float | None:
+        """The points of accuracy that were lost, if there were labels."""
+        if self.accuracy is None or self.source_accuracy is None:
+            return None
+        return 100 * (self.source_accuracy - self.accuracy)
+
+    @property
+    def within_drop(self) -> bool | None:
+        """False only if more than `max_drop` was lost, and chance does not explain that."""
+        if self.program.drop is None or self.least_drop is None:
+            return None
+        return self.least_drop <= self.program.drop.most
+
+    @property
     def spike_mismatches(self) -> int | None:
         return self.spikes.mismatches if self.spikes else None
 
     @property
     def passed(self) -> bool:
         claim_stands = self.trials is None or self.trials.passed
-        return self.accurate and claim_stands and (self.spikes is None or self.spikes.passed)
+        accurate = self.accurate and self.within_drop is not False
+        return accurate and claim_stands and (self.spikes is None or self.spikes.passed)
 
     def __bool__(self) -> bool:
         """So that `assert verify(...)` can fail."""
@@ -102,6 +118,8 @@ class Findings:
             "agreement": self.agreement,
             "accuracy": self.accuracy,
             "source_accuracy": self.source_accuracy,
+            "drop": self.drop,
+            "within_drop": self.within_drop,
             "spike_mismatches": self.spike_mismatches,
             "spike_samples": self.spikes.samples if self.spikes else 0,
             "spikes_compared": self.spikes.spikes if self.spikes else 0,

@@ -102,6 +102,7 @@ def verify(
         agreement=_share(chosen, wanted if classifier.evident or truth is not None else None),
         accuracy=_share(chosen, truth),
         source_accuracy=_share(wanted, truth),
+        least_drop=None if truth is None else _least_drop(chosen == truth, wanted == truth),
         spikes=spikes,
         trials=run_trials(program, samples, None, seed, executor) if program.guarantee else None,
         saturation=dict(zip(clipping.layers, shares, strict=True)),
@@ -125,6 +126,12 @@ def _measure(
         classifier.choose(got),
         classifier.choose(want),
     )
+
+
+def _least_drop(right: Array, source_right: Array) -> float:
+    """The points lost, less three standard errors. Only samples on which the two differ vary."""
+    lost = source_right.mean(1) - right.mean(1)
+    return float(100 * (lost.sum() - 3 * np.linalg.norm(lost)) / len(lost))
 
 
 def _share(chosen: Array, right: Array | None) -> float | None:

@@ -12,18 +12,19 @@ from onespike.compiler.jit import inlined, jit
 def search_tables(rungs: Array) -> tuple[Array, Array]:
     """The rungs, ending in infinity, and how many are reached by even fractions from 0 to 1.
 
-    With those hints, seldom more than one rung is left to compare with.
+    With those hints, seldom more than one rung is left to compare with. A single row, as inputs
+    have, can afford so many hints that seldom any is left.
     """
     rows, count = rungs.shape
     cells = 4  # a power of two, so that fractions scale exactly
-    while cells < 4 * count:
+    while cells < max(4 * count, min(128 * count, 1 << 13) * (rows == 1)):
         cells *= 2
-    ended, hints = np.full((rows, count + 1), np.inf), np.empty((rows, cells + 1), np.uint32)
+    ended, hints = np.full((rows, count + 1), np.inf), np.empty((rows, cells + 2), np.uint32)
     for row in range(rows):
         reached = 0
         for rung in range(count):
             ended[row, rung] = rungs[row, rung]
-        for cell in range(cells + 1):
+        for cell in range(cells + 2):
             while cell / cells >= ended[row, reached]:
                 reached += 1
             hints[row, cell] = reached
@@ -41,7 +42,7 @@ def find_levels(
     first: int,
 ) -> Array:
     """See `Ladder.climb`. The loops over units are apart so that the first and last vectorise."""
-    (samples, units), cells = values.shape, hints.shape[1] - 1
+    (samples, units), cells = values.shape, hints.shape[1] - 2
     lows, scales, fractions, channel = np.empty(units), np.empty(units), np.empty(units), 0
     for unit in range(units):
         lows[unit], scales[unit] = low[channel], per_span[channel]
@@ -54,12 +55,19 @@ def find_levels(
             reached[unit] = np.int32(fractions[unit] * cells)
         if len(rungs) == 1:
             for unit in range(units):
-                reached[unit] = _count(fractions[unit], rungs, 0, hints[0, reached[unit]])
+                count, beyond = hints[0, reached[unit]], hints[0, reached[unit] + np.uint32(1)]
+                reached[unit] = (
+                    count if count == beyond else _count(fractions[unit], rungs, 0, count)
+                )
         else:
             row = 0
             for unit in range(units):
                 reached[unit] = _count(fractions[unit], rungs, row, hints[row, reached[unit]])
                 row = row + 1 if row + 1 < len(rungs) else 0
+        if copies == 1:
+            for unit in range(units):
+                steps[sample, unit] = first + reached[unit]
+            continue
         for copy in range(copies):
             ahead, share = copies - copy - 0.5, 1 / copies
             for unit in range(units):

@@ -17,21 +17,25 @@ from onespike.compiler.passes.temporal_coding import Lowered, Part
 from onespike.compiler.targets.hardware import Chip
 from onespike.compiler.targets.loihi import timing
 from onespike.compiler.targets.loihi.code import Grid, GridCode, Ladder
+from onespike.compiler.targets.loihi.fitting import refit
 from onespike.compiler.targets.loihi.lif import FORGETFUL, Lif, Pulse
 from onespike.compiler.targets.loihi.neuron import Drive, FiringCurve
 from onespike.compiler.targets.loihi.units import Feed, lower_units
-from onespike.compiler.targets.loihi.weights import refit
 
 _SLACK = 0.1  # of a level; thresholds that far off add about 2% to the rounding error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
-    """The precision to build: a grid, and the layers with copies or a second weight digit."""
+    """The precision to build: a grid, and the layers with copies or a second weight digit.
+
+    `cuts` hold, for each channel of a layer, the variance that a synapse must save its sum.
+    """
 
     grid: Grid
     copies: Mapping[str, int]
     two_digits: frozenset[str]
+    cuts: Mapping[str, Array]
 
 
 def choose_code(profile: Profile, grid: Grid, copies: int, opens: float) -> GridCode:
@@ -80,13 +84,12 @@ class LoihiLowering:
 
     def units(self, layer: Units, codes: Mapping[str, GridCode], opens: float) -> Lowered[GridCode]:
         code = self._code(layer.name, opens + self.hop)
-        feeds, offset, exact = self._feeds(layer, codes, varies=code.high > code.low)
+        feeds, exact = self._feeds(layer, codes, varies=code.high > code.low)
         thresholds = _thresholds(self._profiles[layer.name], code)
         neurons = lower_units(
             layer.name,
             feeds,
-            offset.repeat(code.copies, 1),
-            exact.mean((0, 1), dtype=float).repeat(code.copies),
+            exact.mean(0, dtype=float).repeat(code.copies, 1),
             FiringCurve(
                 self.hardware,
                 self._grid,
@@ -98,7 +101,7 @@ class LoihiLowering:
             layer.name in self._plan.two_digits,
         )
         values = code.fractions(layer.activate(exact.reshape(len(exact), -1)))
-        levels = Ladder.of(neurons.thresholds.T).climb(neurons.sums.reshape(len(values), -1))
+        levels = Ladder.of(neurons.thresholds.T).climb(neurons.sums)
         self._keep(layer, values, code.mean_fractions(levels, np.float32))
 
         population = self._population(layer, code, neurons.drive, opens)
@@ -111,8 +114,8 @@ class LoihiLowering:
 
     def _feeds(
         self, layer: Units, codes: Mapping[str, GridCode], varies: Array
-    ) -> tuple[list[Feed], Array, Array]:
-        """The layer's terms in fractions, its sums at fractions of 0, and the samples' exact sums.
+    ) -> tuple[list[Feed], Array]:
+        """The layer's terms in fractions, and the exact sums `(samples, positions, channels)`.
 
         Channels that cannot vary lose their weights.
         """
@@ -125,10 +128,12 @@ class LoihiLowering:
                 weights.weights * spans * weights.target_of_weights(varies)
             )
             exact = exact + scaled.apply(self._exact[source])
-            fit = refit(scaled, self._exact[source], self._delivered[source])
+            # First frames may be too rare for their synapses to seem worth anything.
+            cuts = self._plan.cuts[layer.name] * below.copies * (source != FIRST_FRAME)
+            fit = refit(scaled, self._exact[source], self._delivered[source], cuts)
             feeds.append(Feed(source, below.copies, fit, self._delivered[source]))
         offset = offset.reshape(-1, len(varies)) * varies
-        return feeds, offset, exact.reshape(-1, *offset.shape) + offset.astype(np.float32)
+        return feeds, exact.reshape(-1, *offset.shape) + offset.astype(np.float32)
 
     def _population(self, layer: Layer, code: GridCode, drive: Drive, opens: float) -> Population:
         shape, period = layer.shape.repeated(code.copies), self._grid.period

@@ -4,7 +4,7 @@ The neuron listens in phases `0..T`. With its weights stored negated and `scale`
 each unit of the sum `z`, its inputs then have left the signal `rest - scale * z`. In phase
 `T + 1 + n` that has shrunk by `a**(n + 1)`, and the drive holds the potential where it crosses the
 threshold exactly if `z` is below `θ[n]`, the sum at which the output passes from level `n` to
-`n + 1`. A gate pulse starts that curve, and a kick in the last phase fires whatever is left.
+`n + 1`. A gate pulse starts that curve, and a kick in phase `2T + 1` fires whatever is left.
 
 Arrays are `(channels,)`, `(positions, channels)` for each neuron, or `(T, channels)` like `θ`.
 """
@@ -41,7 +41,7 @@ class Reach(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Drive:
-    """All that moves a neuron apart from its inputs. `pulses` fall in phases `T + 2..P - 2`."""
+    """All that moves a neuron apart from its inputs. `pulses` fall in phases `T + 2..2T`."""
 
     vth: int
     bias_mantissa: Array
@@ -89,7 +89,7 @@ class FiringCurve:
 
     @cached_property
     def _rises(self) -> Array:
-        """The drive that phases `T + 2..P - 2` need beyond the leak's, per unit of scale."""
+        """The drive that phases `T + 2..2T` need beyond the leak's, per unit of scale."""
         return np.asarray(self._shrink[1:] * np.diff(self.thresholds, axis=0))
 
     @cached_property
@@ -160,8 +160,13 @@ class FiringCurve:
         exponent = np.ceil(np.log2(raw / self.chip.bias_mantissa)).clip(0).astype(np.int32)
         return raw / 2.0**exponent, exponent
 
-    def drive(self, vth: int, scale: Array, reach: Reach, offset: Array) -> tuple[Drive, Array]:
-        """The drive for stored weights of this reach, and the thresholds that it really gives."""
+    def drive(
+        self, vth: int, scale: Array, reach: Reach, offset: Array
+    ) -> tuple[Drive, Array, Array]:
+        """The drive for stored weights of this reach, with its real thresholds and offsets.
+
+        They differ from those that were asked for, since the bias and the pulses are rounded.
+        """
         a, top, chip = self.grid.decay, self.grid.top, self.chip
         mantissa, exponent = self._bias(vth, scale)
         mantissa = np.rint(mantissa).astype(np.int32)
@@ -180,12 +185,14 @@ class FiringCurve:
         thresholds = np.maximum.accumulate(self.thresholds + strays / (scale * self._shrink))
 
         first = a**top * (reach.up - reach.down) + scale * (offset - self.thresholds[0])
-        gate = np.rint(vth - a * first - bias * (1 - a ** (top + 2)) / (1 - a))
+        exact = vth - a * first - bias * (1 - a ** (top + 2)) / (1 - a)
+        gate = np.rint(exact)
         last = first - scale * (self.thresholds[-1] - self.thresholds[0])
         lowest = a**top * reach.up - reach.down
         short = vth * (1 - a) - bias + a ** (top + 1) * (last - lowest) - a * strays[-1]
         kick = chip.coarse * np.ceil((short + 2 + self.grid.period / 32) / chip.coarse).clip(0)
-        return Drive(vth, mantissa, exponent, gate, pulses, kick), thresholds
+        drive = Drive(vth, mantissa, exponent, gate, pulses, kick)
+        return drive, thresholds, offset + (exact - gate) / (a * scale)
 
 
 def _effective(mantissa: Array, exponent: Array) -> Array:

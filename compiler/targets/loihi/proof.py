@@ -79,7 +79,9 @@ def clauses(chip: Chip, grid: Grid, drive: Drive, reach: Reach) -> Clauses:
         restarted = a * restarted.clip(0) + bias + pulse
         peak = np.maximum(peak, restarted)
     fires = a**top * lowest + a * driven + bias + drive.kick - error > vth
-    once = np.maximum(peak, a * restarted.clip(0) + bias + drive.kick) + error <= vth
+    kicked, idling = a * restarted.clip(0) + bias + drive.kick, a ** (2 * grid.idle)
+    last = idling * kicked + bias * (1 - idling) / (1 - a)  # as the period ends
+    once = np.maximum(peak, np.maximum(kicked, last)) + error <= vth
     bounded = (np.maximum(highest, vth + bias + largest_pulse) <= ceiling) & (
         lowest.clip(max=0) + sunk - error >= -ceiling
     )
@@ -95,8 +97,9 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
     arrivals = {_arrivals(graph, feed, start) for feed in feeds}
     pulses = _pulses(graph, population, start)
     reach = Reach.of([_in_weight_units(feed) for feed in feeds], population.size)
-    top, unproven = period // 2 - 1, np.zeros(1, bool)
-    if lif.reset_interval != period or arrivals != {(0, top)} or closes - opens != top:
+    top, unproven = closes - opens, np.zeros(1, bool)
+    idle = period // 2 - 1 - top
+    if lif.reset_interval != period or arrivals != {(0, top)} or idle < 0 or top < 2:
         return unproven
 
     if any(feed.closes_loop for feed in feeds) and (lif.dv or lif.du != FORGETFUL):
@@ -105,9 +108,12 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
     if lif.dv:  # a unit, which leaks while it sums
         if lif.du != FORGETFUL or opens != top + 1 or pulses[:opens].any():
             return unproven
+        if pulses[closes + 1 :].any():
+            return unproven
         bias = lif.bias_mantissa, lif.bias_exponent
-        drive = Drive(lif.vth, *bias, pulses[None, opens], pulses[opens + 1 : -1], pulses[None, -1])
-        return is_safe(chip_of(graph), Grid(period, lif.dv), drive, reach).ravel()
+        gate, kick = pulses[None, opens], pulses[None, closes]
+        drive = Drive(lif.vth, *bias, gate, pulses[opens + 1 : closes], kick)
+        return is_safe(chip_of(graph), Grid(period, lif.dv, idle), drive, reach).ravel()
 
     if lif.bias_mantissa.any() or pulses[1:].any() or reach.down.any():
         return unproven
@@ -123,7 +129,8 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
     weight = int(total[0])
     single = sum(feed.synapses.totals(feed.synapses.weights != 0) for feed in feeds) == 1
     on_time = charged(weight, lif.du, opens) <= RAW * lif.vth < charged(weight, lif.du, opens + 1)
-    return np.asarray(single & (total == weight) & (on_time and opens > top and not pulses.any()))
+    once = opens >= period // 2 and closes < period and not pulses.any()
+    return np.asarray(single & (total == weight) & (on_time and once))
 
 
 def _arrivals(graph: SpikingGraph, projection: Projection, start: int) -> tuple[float, float]:

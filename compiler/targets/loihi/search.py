@@ -1,174 +1,222 @@
-"""Compiling for Loihi: the cheapest program within a tolerance, or the best at a period."""
+"""Searching the plans for the program that meets a goal best.
+
+The plans' errors and costs are only predicted. Each program that is built and measured corrects
+the predictions for the plans that are like its own, and those then pick the next plan to build.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
-from itertools import count
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from onespike.compiler.analysis.accuracy import USELESS, Accuracy
-from onespike.compiler.analysis.calibration import ENOUGH
-from onespike.compiler.analysis.ranges import Profile, profile_layers
-from onespike.compiler.analysis.samples import take
-from onespike.compiler.errors import AccuracyError
-from onespike.compiler.ir.activations import IDENTITY
-from onespike.compiler.ir.layers import Units
-from onespike.compiler.ir.ports import layer_values
-from onespike.compiler.passes.centre_outputs import centre_outputs
+from onespike.compiler.analysis.accuracy import USELESS
+from onespike.compiler.ir.maps import Array
 from onespike.compiler.progress import Progress
-from onespike.compiler.targets.hardware import Chip
-from onespike.compiler.targets.loihi.code import Grid
-from onespike.compiler.targets.loihi.lowering import LoihiLowering
-from onespike.compiler.targets.loihi.planning import Estimate, Planner
-from onespike.compiler.targets.loihi.sensitivity import probe
-from onespike.compiler.targets.target import Candidate, Problem
+from onespike.compiler.targets.loihi.building import Builder, Trial
+from onespike.compiler.targets.loihi.planning import PERIODS, Plans, Policy
 
-_PROBED_PERIOD = 128
-_TRIALS = 8  # programs to build at most, unless none of them passes
-_SAVING = 0.95  # a further trial must promise to cost less than this share of the best so far
-_TIE = 1.02  # costs this near count as equal, and the more accurate plan wins
-_OUTLIER = 0.25  # if one sample holds this share of the squared error, ranges are tried
-_STRETCH = 1.5  # so much wider,
+_TRIALS = 7  # programs to build at most, once one of them meets the goal
+_DEAR_TRIALS, _DEAR = 2, 1e7  # and for a network of more than so many multiply-adds
+_MOST_TRIALS = 14
+_SAVING = 0.95  # a further trial must promise less than this share of the best so far
+_AIM = 0.98  # of each limit, so that a plan that is predicted to meet it mostly does
+_HOPE = 1.03  # in its place after a first success, since little is known of other periods
+_THRIFT = 0.03  # where accuracy is sought, energy counts with this power, to break near ties
+_OUTLIER = 0.25  # if one sample holds this share of the squared error, wider ranges are tried,
 _GAIN = 0.9  # and kept if they leave less than this share of the error
-_CENTRING = 256  # samples on which the outputs' mean error is taken
-_MARGIN = 1.2  # of a period's pass mark over its error's bound, for data that differs a little
+_FINER = 0.55  # a plan with this share of another's predicted error is far more precise
+# The share of `max_drop` that the estimate may take. It was off by about 40% (RMS), and on 10,000
+# samples chance moves a loss by 0.1 to 0.2 points.
+_DROP_SHARE = 0.65
+_ERROR_OF_A_POINT = 0.14  # about the error at which `max_drop=1` is met, as a first guess
+_LIGHT_PRUNING = 0.03  # of the price, where a period is given and accuracy comes first
 
 
-class Search:
-    """Builds the planner's plans, and has the evaluator measure their spikes."""
+class Budget(NamedTuple):
+    """What a program takes, or may take."""
 
-    def __init__(self, problem: Problem) -> None:
-        assert isinstance(problem.hardware, Chip)
-        graph, evaluator = problem.graph, problem.evaluator
-        self._problem, self._graph, self._chip = problem, graph, problem.hardware
-        self._calibration = calibration = evaluator.calibration
-        data = layer_values(graph.inputs, calibration.fitted)
-        self._fitted = data | dict(graph.state_values(data)) if graph.states else data
-        self._profiles = profile_layers(graph, calibration.box, calibration.profiled)
-        grid, errors = Grid.of(_PROBED_PERIOD), evaluator.metric.squared_errors
-        self._planner = Planner(graph, probe(self._chip, graph, self._profiles, data, grid, errors))
+    joules: float = np.inf
+    cores: float = np.inf
+    latency: float = np.inf
 
-        self._centring = take(calibration.fitted, slice(_CENTRING))
-        outputs = {port.layer for port in graph.outputs}
-        self._linear_outputs = {
-            layer.name: values
-            for layer, _, values in graph.walk(layer_values(graph.inputs, self._centring))
-            if layer.name in outputs and isinstance(layer, Units) and layer.activation is IDENTITY
-        }
+    @classmethod
+    def of(cls, trial: Trial) -> Budget:
+        return cls(trial.cost.joules, trial.cost.cores, trial.latency)
 
-    def at_period(self, period: int) -> Candidate:
-        """The program of this period, whose pass mark follows from its error."""
-        options, tolerance = self._problem.options, self._problem.options.tolerance
-        estimate = self._planner.at_period(period)
-        program = self._build(estimate, self._profiles)
-        mark = max(_MARGIN * program.accuracy.upper_bound, 1e-6)
-        floor = (options.absolute_tolerance or 0) / mark
-        spreads = {name: s.clip(floor) for name, s in program.accuracy.spreads.items()}
-        accuracy = replace(program.accuracy, spreads=spreads)
-        error, most = (accuracy.upper_bound, tolerance) if tolerance else (accuracy.error, USELESS)
-        if error > most:
-            what = f"at period {period} the error is {_stated(accuracy)}, above {most:g}"
-            raise self._refusal(what, estimate, accuracy, "let the compiler choose the period")
-        return Candidate(program.circuit, replace(accuracy, mark=min(mark, most)))
 
-    def within_tolerance(self) -> Candidate:
-        """The cheapest program whose error, with its margin, is at most the tolerance.
+UNLIMITED = Budget()
 
-        Each measurement corrects the planner's predictions, which then pick the next plan.
-        """
-        frontier, tolerance = self._planner.frontier(), self._problem.evaluator.metric.mark
-        costs, predicted = np.array([(estimate.cost, estimate.error) for estimate in frontier]).T
-        failed, correction, aim = -1, 1.0, tolerance
-        cheapest, budget = None, np.inf
-        strained = None  # within the tolerance, but with too little room under the row limit
-        misses: list[tuple[Accuracy, Estimate]] = []
-        with Progress("Searching") as advance:
-            for trial in count():
-                pick = min(int(np.sum(predicted * correction > aim)), len(frontier) - 1)
-                pick = max(int(np.sum(costs <= _TIE * costs[pick])) - 1, failed + 1)
-                if pick == len(frontier) or costs[pick] > budget or (cheapest and trial >= _TRIALS):
-                    break
-                program = self._widened(frontier[pick], tolerance)
-                error = max(program.accuracy.upper_bound, program.accuracy.row_strain * tolerance)
-                correction = error / max(predicted[pick], 1e-30)
-                if program.accuracy.upper_bound <= tolerance:
-                    strained = strained or program
-                if error <= tolerance:
-                    cheapest, budget, aim = program, _SAVING * costs[pick], tolerance
-                else:
-                    # Repeated misses mean an error that the planner cannot see, so aim ever lower.
-                    failed, aim = pick, tolerance if cheapest else aim * 0.8 ** len(misses)
-                    misses.append((program.accuracy, frontier[pick]))
-                advance()
-        if found := cheapest or strained:
-            return found
-        accuracy, estimate = min(misses, key=lambda miss: miss[0].upper_bound)
-        what = (
-            f"no program meets the tolerance {tolerance:g}: the best, of period "
-            f"{estimate.plan.grid.period}, has an error of {_stated(accuracy)}"
+
+@dataclass(frozen=True)
+class Goal:
+    """The least energy within all limits; or, with none on accuracy, the least error."""
+
+    tolerance: float | None = None
+    max_drop: float | None = None
+    budget: Budget = UNLIMITED
+    period: int | None = None
+
+    @property
+    def limits_error(self) -> bool:
+        return self.tolerance is not None or self.max_drop is not None
+
+
+class Found(NamedTuple):
+    """The best program, if it `meets` the goal; or else the one that came nearest."""
+
+    trial: Trial
+    meets: bool
+
+
+def at_period(builder: Builder, period: int) -> Trial:
+    """One neuron for each hidden unit, and whatever else pays about as well as a longer period."""
+    plans = builder.plans(Policy((period,), _LIGHT_PRUNING, flexible=False))
+    badness = np.where(plans.allowed, plans.error**2 * plans.joules, np.inf)
+    return builder.trial(plans, int(badness.argmin()))
+
+
+def search(builder: Builder, goal: Goal) -> Found:
+    with Progress("Searching") as advance:
+        searcher = _Search(builder, goal)
+        while (pick := searcher.next_plan()) is not None:
+            searcher.measure(pick)
+            advance()
+    return searcher.found()
+
+
+class _Search:
+    """Plans and programs have four figures: their inaccuracy, and those of a `Budget`.
+
+    Inaccuracy is 1 at the goal's limit, or is the error itself if the goal has none.
+    """
+
+    def __init__(self, builder: Builder, goal: Goal) -> None:
+        self._builder, self._goal, self._stretches = builder, goal, int(builder.few_samples)
+        self._strain = 1.0  # the most that is accepted of `Accuracy.row_strain`
+        periods = PERIODS if goal.period is None else (goal.period,)
+        # A longer period takes no more cores, so within few cores updates count for less.
+        weights = (1.0,) if goal.budget.cores == np.inf else (1.0, 0.2, 0.0)
+        families = [builder.plans(Policy(periods, updates=weight)) for weight in weights]
+        self._plans = [(plans, int(i)) for plans in families for i in np.flatnonzero(plans.allowed)]
+        error, joules, cores, latency, top, pruned = np.hstack(
+            [
+                np.array([p.error, p.joules, p.cores, p.latency, p.top, p.pruned])[:, p.allowed]
+                for p in families
+            ]
         )
-        raise self._refusal(what, estimate, accuracy, 'use target="ideal"')
+        guess = _ERROR_OF_A_POINT * (goal.max_drop or np.inf) ** 0.5
+        allowed = min(goal.tolerance or np.inf, guess, USELESS if goal.max_drop else np.inf)
+        self._predicted = np.column_stack(
+            [error / (allowed if goal.limits_error else 1), joules, cores, latency]
+        )
+        self._traits = np.column_stack([np.log2(top) / 2, np.log2(error) / 2, 2 * pruned])
+        self._limits = np.array([1 if goal.limits_error else np.inf, *goal.budget])
+        self._picks: list[int] = []
+        self._trials: list[Trial] = []
+        self._measured = np.empty((0, 4))
 
-    def _widened(self, estimate: Estimate, tolerance: float) -> Candidate:
+    def next_plan(self) -> int | None:
+        graph, tried = self._builder.problem.graph, len(self._picks)
+        met = self._excess(self._measured) <= 1
+        if tried >= (
+            _MOST_TRIALS
+            if not met.any()
+            else _DEAR_TRIALS
+            if graph.multiply_adds > _DEAR
+            else _TRIALS
+        ):
+            return None
+        figures = self._corrected()
+        # Repeated misses mean an error that the plans do not show, so aim ever lower.
+        aim = _HOPE if met.sum() == tried == 1 else _AIM
+        aim *= 1 if met.any() else 0.93 ** (tried * (tried - 1) / 2)
+        excess = self._excess(figures / [aim, aim, max(aim, 0.9) if tried > 1 else 1, 1])
+        badness = np.where(excess <= 1, self._badness(figures), np.inf)
+        badness[self._picks] = np.inf
+        if met.any():
+            best = self._badness(self._measured)[met].min()
+            return int(badness.argmin()) if badness.min() < _SAVING * best else None
+        if badness.min() < np.inf:
+            return int(badness.argmin())
+        excess = self._excess(figures)
+        nearest = int((excess * figures[:, 1] ** _THRIFT).argmin())
+        hopeless = excess[nearest] > max(
+            1, _SAVING * self._excess(self._measured).min(initial=np.inf)
+        )
+        return None if hopeless or nearest in self._picks else nearest
+
+    def measure(self, pick: int) -> None:
+        trial = self._widened(*self._plans[pick])
+        for earlier in self._trials:
+            # A worst row that far more precision does not help is not worth chasing.
+            finer = trial.plans.error[trial.index] < _FINER * earlier.plans.error[earlier.index]
+            if finer and trial.accuracy.worst_row > _GAIN * earlier.accuracy.worst_row:
+                self._strain = max(self._strain, self._row_strain(earlier) / _GAIN)
+        self._picks.append(pick)
+        self._trials.append(trial)
+        self._measured = np.array([(self._inaccuracy(t), *Budget.of(t)) for t in self._trials])
+
+    def found(self) -> Found:
+        """A program whose worst row leaves little room meets a goal only where no other does."""
+        for rows in True, False:
+            figures = self._measured.copy()
+            figures[:, 0] = [self._inaccuracy(trial, rows) for trial in self._trials]
+            if (met := self._excess(figures) <= 1).any():
+                badness = self._badness(figures) * self._measured[:, 0].clip(1) ** 4
+                return Found(self._trials[np.where(met, badness, np.inf).argmin()], True)
+        return Found(self._trials[self._excess(figures).argmin()], False)
+
+    def _row_strain(self, trial: Trial) -> float:
+        return replace(trial.accuracy, mark=self._goal.tolerance or USELESS).row_strain
+
+    def _inaccuracy(self, trial: Trial, rows: bool = True) -> float:
+        goal, accuracy = self._goal, trial.accuracy
+        if not goal.limits_error:
+            return max(accuracy.error, 1e-12)
+        shares = [1e-12, accuracy.upper_bound / (goal.tolerance or USELESS)]
+        shares.append(rows * self._row_strain(trial) / self._strain)
+        if goal.max_drop is not None:  # the loss grows with the square of the error
+            shares.append((self._builder.drop(trial) / (_DROP_SHARE * goal.max_drop)) ** 0.5)
+        return max(shares)
+
+    def _excess(self, figures: Array) -> Array:
+        """The largest ratio of a figure to its limit."""
+        return np.asarray((figures / self._limits).max(1))
+
+    def _badness(self, figures: Array) -> Array:
+        inaccuracy, joules = figures.T[:2]
+        if self._goal.limits_error:
+            return np.asarray(joules * inaccuracy**_THRIFT)
+        return np.asarray(inaccuracy * joules**_THRIFT)
+
+    def _corrected(self) -> Array:
+        """The predictions, times a smooth function of the plans' traits that fits the trials.
+
+        It is a Gaussian process for the logarithms of the measured over the predicted figures.
+        """
+        picks, figures = self._picks, self._predicted.copy()
+        distances = np.square(self._traits[:, None] - self._traits[picks]).sum(2)
+        likeness = 3 + np.exp(-distances / 2) + 0.03 * np.exp(-50 * distances)
+        misses = np.log(self._measured / self._predicted[picks])[:, :3]
+        fit = np.linalg.solve(likeness[picks] + 1e-3 * np.eye(len(picks)), misses)
+        figures[:, :3] *= np.exp(likeness @ fit)
+        for pick, latency in zip(picks, self._measured[:, 3], strict=True):  # a grid decides it
+            figures[self._traits[:, 0] == self._traits[pick, 0], 3] = latency
+        return figures
+
+    def _widened(self, plans: Plans, index: int) -> Trial:
         """The plan's program, with wider ranges if it misses on account of a few samples.
 
         Where those clip, no finer plan would help. Ranges that pay are kept for later plans.
         """
-        program = self._build(estimate, self._profiles)
-        while self._calibration.real and program.accuracy.upper_bound > tolerance:
-            if program.accuracy.peak < _OUTLIER * program.accuracy.samples:
+        trial = self._builder.trial(plans, index, self._stretches)
+        while trial.accuracy.real and self._goal.limits_error and self._inaccuracy(trial) > 1:
+            if trial.accuracy.peak < _OUTLIER * trial.accuracy.samples:
                 break
-            profiles = {name: p.stretched(_STRETCH) for name, p in self._profiles.items()}
-            wider = self._build(estimate, profiles)
-            if wider.accuracy.upper_bound > _GAIN * program.accuracy.upper_bound:
+            wider = self._builder.trial(plans, index, self._stretches + 1)
+            if self._inaccuracy(wider) > _GAIN * self._inaccuracy(trial):
                 break
-            program, self._profiles = wider, profiles
-        return program
-
-    def _build(self, estimate: Estimate, profiles: Mapping[str, Profile]) -> Candidate:
-        evaluator, real = self._problem.evaluator, self._calibration.real
-        lowering = LoihiLowering(
-            self._chip, self._graph, profiles, self._fitted, real, estimate.plan
-        )
-        circuit = self._problem.assemble(self._graph, lowering)
-        run = evaluator.simulate(circuit)
-        if real and self._linear_outputs:
-            circuit = centre_outputs(circuit, run(self._centring), self._linear_outputs)
-        return Candidate(circuit, evaluator.measure(circuit.scores(run(self._calibration.judged))))
-
-    def _refusal(
-        self, what: str, estimate: Estimate, accuracy: Accuracy, last_way: str
-    ) -> AccuracyError:
-        errors = np.array(accuracy.errors)
-        worst = np.argsort(-errors)[: min(3, np.sum(errors > errors.max() / 2))]
-        outputs = ", ".join(f"{accuracy.parts[part]} ({errors[part]:.3g})" for part in worst)
-        shares = np.stack([estimate.levels[:, worst[0]], estimate.weights[:, worst[0]]], axis=1)
-        shares = shares.ravel() / max(shares.sum(), 1e-300)
-        causes = ", ".join(
-            f'the {("levels", "weights")[cause % 2]} of "{self._graph.layers[cause // 2].name}" '
-            f"({shares[cause]:.0%})"
-            for cause in np.argsort(-shares)[:3]
-        )
-        ways = [
-            f"accept it with tolerance={1.1 * accuracy.upper_bound:.2g}",
-            "set absolute_tolerance if those outputs are too small to matter",
-            last_way,
-        ]
-        if not accuracy.real:
-            ways.insert(
-                0, f"give {ENOUGH} or more independent calibration samples, as bounds are loose"
-            )
-        return AccuracyError(
-            f"{what}. The worst outputs are {outputs}; by estimate, the error comes from {causes}. "
-            f"Ways on: {'; '.join(ways)}"
-        )
-
-
-def _stated(accuracy: Accuracy) -> str:
-    judged = "samples" if accuracy.real else "points of the input range"
-    margin = (
-        f"{accuracy.upper_bound:.3g} with the margin for the {accuracy.samples:,} {judged} judged"
-    )
-    return f"{accuracy.error:.3g} ({margin})"
+            trial, self._stretches = wider, self._stretches + 1
+        return trial

@@ -46,6 +46,21 @@ def clock_pulses(
             yield Projection(CLOCK, target.name, pulses.unrolled(), Pulse(exponent))
 
 
+def relays_for(chip: Chip, steps: int, period: int) -> list[int]:
+    """How long each relay in a chain waits.
+
+    One that charges takes a window, and where that is not enough a full delay before it. One that
+    fires at once takes only the delay.
+    """
+    hops, window = list[int](), period // 2 + 1
+    while (left := steps - sum(hops)) > chip.delay:
+        if chip.delay < window <= left:
+            hops.append(window + chip.delay * (left > window + chip.delay))
+        else:
+            hops.append(chip.delay + 1)
+    return hops
+
+
 def relays(
     chip: Chip, source: Population, steps: int, period: int, mark: str = "+"
 ) -> tuple[Part, int]:
@@ -57,17 +72,17 @@ def relays(
     first, last = source.window
     populations, projections = [source], []
     waited = 0
-    while steps - waited > chip.delay:
-        hop = period // 2 + 1
-        if chip.delay < hop <= steps - waited:
-            weight, delay = chip.weight_max, 0
-            neuron = unbiased(source.size, _charge(weight, hop), period, first + waited + 1, du=0)
+    for hop in relays_for(chip, steps, period):
+        if chip.delay < (window := period // 2 + 1) <= hop:
+            weight, delay = chip.weight_max, hop - window
+            reset = first + waited + delay + 1
+            neuron = unbiased(source.size, _charge(weight, window), period, reset, du=0)
         else:
-            weight, delay, hop = 2, chip.delay, chip.delay + 1
+            weight, delay = 2, chip.delay
             neuron = unbiased(source.size, 1, period, first + waited + hop)
         waited += hop
-        window = Window(first + waited, last + waited)
-        relay = Population(f"{source.name}{mark}{waited}", source.shape, neuron, window)
+        fires = Window(first + waited, last + waited)
+        relay = Population(f"{source.name}{mark}{waited}", source.shape, neuron, fires)
         synapses = Sparse.one_to_one(np.full(source.size, weight, np.int16))
         projections.append(Projection(populations[-1].name, relay.name, synapses, Pulse(), delay))
         populations.append(relay)

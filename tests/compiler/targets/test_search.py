@@ -1,9 +1,16 @@
+from dataclasses import replace
+
 import networks
 import numpy as np
 import pytest
 from networks import reference, uniform
 
 import onespike
+from onespike.compiler.errors import GraphError
+from onespike.compiler.ir.maps import Sparse
+from onespike.compiler.ir.spiking import Projection
+from onespike.compiler.targets.loihi.lif import Pulse
+from onespike.compiler.targets.loihi.proof import prove_one_spike
 
 
 def test_an_output_that_varies_little_has_no_mean_error():
@@ -31,3 +38,40 @@ def test_ranges_widen_for_a_rare_sample_that_the_fit_did_not_see():
         program = onespike.compile(model, x)
         assert program.run(x[row, None], saturate=True) == pytest.approx(80, abs=3)
         assert program.stats.period <= 256
+
+
+def test_a_network_that_is_too_deep_is_told_so():
+    net, x = networks.Builder(), "x"
+    for _ in range(60):
+        x = net.op("Tanh", net.op("MatMul", x, np.linalg.qr(net.rng.normal(size=(8, 8)))[0]))
+    model = net.model((8,), x)
+    with pytest.raises(onespike.AccuracyError, match="depth") as refused:
+        onespike.compile(model, uniform(model, 300), period=16, tolerance=1e-3)
+    assert "(0%)" not in str(refused.value)
+
+
+@pytest.fixture(scope="module")
+def short_windows():
+    """A skip at period 128, where a full window is longer than a synapse's delay."""
+    model = networks.resnet()
+    return model, onespike.compile(model, uniform(model, 600), period=128, max_energy=8e-6)
+
+
+def test_a_skip_needs_no_relays_if_a_few_levels_stay_idle(short_windows, tmp_path):
+    model, program = short_windows
+    program.save(tmp_path / "a.spk")
+    program, x = onespike.load(tmp_path / "a.spk"), uniform(model, 200, 1)
+    assert program.circuit.graph.columns.keys() == {"clock", *program.circuit.codes}
+    assert any("+" in name for name in onespike.compile(model, x, period=128).circuit.graph.columns)
+    assert networks.relative_error(program.run(x), reference(model, x)) < 0.06
+    assert onespike.verify(program, x, backend="lava", lava_samples=3).spike_mismatches == 0
+
+
+def test_the_proof_covers_the_idle_steps(short_windows):
+    graph = short_windows[1].circuit.graph
+    last = graph.populations[-1]
+    after_kick = (last.window.last + 1 - 2) % 128  # the clock's neuron whose spike arrives then
+    pulse = Sparse(np.array([2], np.int16), np.array([after_kick]), np.array([0]), 128, last.size)
+    stray = Projection("clock", last.name, pulse, Pulse())
+    with pytest.raises(GraphError, match="not sure to fire once"):
+        prove_one_spike(replace(graph, projections=(*graph.projections, stray)))

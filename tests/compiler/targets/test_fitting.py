@@ -1,0 +1,86 @@
+"""The refit, pruning and the rounding's error feedback, against plain and exhaustive methods."""
+
+from itertools import product
+
+import networks
+import numpy as np
+import pytest
+
+import onespike
+from onespike.compiler.ir.maps import Conv, Dense, Shape
+from onespike.compiler.targets.loihi import lowering
+from onespike.compiler.targets.loihi.fitting import Fit, refit
+
+FREE = np.zeros(1)  # the price of a synapse
+
+
+def correlated(rng, rows, inputs):
+    return (rng.normal(size=(rows, 4)) @ rng.normal(size=(4, inputs))).astype(np.float32)
+
+
+def maps_and_inputs(kind, rng):
+    if kind == "dense":
+        return Dense(rng.normal(0, 3, (40, 48))), correlated(rng, 3000, 40)
+    groups, shape = {"depthwise": 8, "grouped": 2}[kind], Shape(6, 6, 8)
+    weights = rng.normal(0, 3, (5, 5, 8 // groups, 8))
+    smooth = np.repeat(correlated(rng, 1000, 8)[:, None], 36, 1).reshape(1000, -1)
+    return Conv(weights, shape, Shape(2, 2, 8), groups=groups), smooth
+
+
+@pytest.mark.parametrize("kind", ["dense", "grouped", "depthwise"])
+def test_the_refit_averages_noise_out_over_inputs_that_vary_together(kind):
+    rng = np.random.default_rng(0)
+    weights, exact = maps_and_inputs(kind, rng)
+    delivered, half = exact + 0.5 * rng.standard_normal(exact.shape, np.float32), len(exact) // 2
+    fitted = refit(weights, exact[:half], delivered[:half], FREE).map
+    errors = [np.std((m.apply(delivered) - weights.apply(exact))[half:]) for m in (weights, fitted)]
+    assert errors[1] < 0.5 * errors[0]
+
+
+@pytest.mark.parametrize("kind", ["dense", "grouped", "depthwise"])
+def test_error_feedback_beats_rounding_to_the_nearest(kind):
+    weights, x = maps_and_inputs(kind, np.random.default_rng(0))
+    whole = refit(weights, x, x, FREE).rounded(weights.weights, 127)
+    assert np.array_equal(whole, np.rint(whole))
+    fed, nearest = (
+        weights.with_weights(w - weights.weights).apply(x).std()
+        for w in (whole, np.rint(weights.weights))
+    )
+    assert fed < 0.6 * nearest
+
+
+def test_pruning_comes_near_the_best_of_all_sets_of_synapses():
+    rng, price = np.random.default_rng(0), 0.3
+    x = correlated(rng, 4000, 9) + 0.4 * rng.standard_normal((4000, 9), np.float32)
+    weights, covariance = rng.normal(size=(9, 30)), np.cov(x.T)
+
+    def badness(w):
+        return ((w - weights) * (covariance @ (w - weights))).sum(0) + price * (w != 0).sum(0)
+
+    def fitted_on(kept):
+        w = np.zeros_like(weights)
+        w[kept] = np.linalg.solve(covariance[np.ix_(kept, kept)], covariance[kept] @ weights)
+        return w
+
+    sets = (np.flatnonzero(bits) for bits in product([0, 1], repeat=9))
+    best = np.min([badness(fitted_on(kept)) for kept in sets], axis=0).sum()
+    ours = badness(refit(Dense(weights), x, x, np.array([price])).map.weights).sum()
+    by_size = badness(weights * (weights**2 * x.var(0)[:, None] > price)).sum()
+    assert best <= ours < 1.2 * best < by_size
+
+
+def test_a_weight_of_zero_stays_zero():
+    rng = np.random.default_rng(0)
+    x, weights = correlated(rng, 500, 20), rng.normal(0, 9, (20, 6)) * (rng.random((20, 6)) < 0.5)
+    fit = refit(Dense(weights), x, x + rng.standard_normal(x.shape, np.float32), FREE)
+    assert not fit.rounded(fit.map.weights, 127)[weights == 0].any()
+
+
+def test_the_compiler_uses_them(monkeypatch):
+    net = networks.Builder()
+    narrow = net.op("Tanh", net.dense("x", 3, 120, gain=0.7))  # 120 units that vary together
+    model = net.model((3,), net.dense(narrow, 120, 40))
+    x = networks.uniform(model, 3000)
+    error = onespike.compile(model, x, period=16).accuracy.error
+    monkeypatch.setattr(lowering, "refit", lambda weights, *samples: Fit(weights))
+    assert error < 0.92 * onespike.compile(model, x, period=16).accuracy.error
