@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from onespike.runtime.embedding import decode_spikes as decode_spikes
     from onespike.runtime.embedding import encode_spikes as encode_spikes
     from onespike.runtime.embedding import lava_process as lava_process
+    from onespike.runtime.exploring import explore as explore
     from onespike.runtime.exporting import to_nir as to_nir
     from onespike.runtime.program import Program as Program
     from onespike.runtime.program import load as load
@@ -49,6 +50,7 @@ else:
         "decode_spikes": "runtime.embedding",
         "deploy": "runtime.deploy",
         "encode_spikes": "runtime.embedding",
+        "explore": "runtime.exploring",
         "lava_process": "runtime.embedding",
         "load": "runtime.program",
         "run_trials": "runtime.verification.trials",

@@ -11,7 +11,7 @@ from typer import Exit, Option, Typer
 from typer.core import TyperCommand
 
 import onespike
-from onespike.commands import compile, demo, deploy, export, inspect, run, verify
+from onespike.commands import compile, demo, deploy, explore, export, inspect, run, verify
 from onespike.commands.common import BAD_INPUT, CRASHED, FAILED, VerificationFailed, examples, tell
 from onespike.compiler.errors import OnespikeError
 from onespike.runtime.signals import unwinding
@@ -96,6 +96,7 @@ for _function, _examples in (
     (demo.demo, demo.EXAMPLES),
     (inspect.inspect, inspect.EXAMPLES),
     (compile.compile, compile.EXAMPLES),
+    (explore.explore, explore.EXAMPLES),
     (run.run, run.EXAMPLES),
     (deploy.deploy, deploy.EXAMPLES),
     (export.export, export.EXAMPLES),

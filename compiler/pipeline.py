@@ -9,7 +9,7 @@ from onespike.compiler.analysis.augmentation import add_boundary_samples
 from onespike.compiler.analysis.calibration import calibrate
 from onespike.compiler.analysis.evaluator import Simulate, run_source
 from onespike.compiler.analysis.rounding import allow_for_rounding
-from onespike.compiler.analysis.samples import name_features
+from onespike.compiler.analysis.samples import count, name_features
 from onespike.compiler.analysis.sequences import read_sequences
 from onespike.compiler.compiled import Compiled
 from onespike.compiler.frontend.checking import check_import
@@ -44,7 +44,7 @@ def compile_model(
     problem = pose_problem(source, data, target, options, simulate, stage)
     best = stage(target.search, problem)
     stage(target.prove, best.circuit.graph)
-    return Compiled(target.name, best.circuit, source, best.accuracy, best.guarantee)
+    return Compiled(target.name, best.circuit, source, *best[1:])
 
 
 def pose_problem(
@@ -69,7 +69,8 @@ def pose_problem(
     evaluator = stage(run_source, source, graph, calibration, mark, floor, simulate)
     if rounding:
         evaluator = stage(allow_for_rounding, evaluator, imported, rounding, not options.tolerance)
-    return Problem(graph, evaluator, options, target.hardware, partial(assemble, stage))
+    given = count(data) if data else 0
+    return Problem(graph, evaluator, options, target.hardware, partial(assemble, stage), given)
 
 
 def assemble(stage: Stages, graph: LayerGraph, lowering: Lowering[Any]) -> Circuit:

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from onespike.compiler.analysis.samples import Samples, count
-from onespike.compiler.ir.layers import LayerGraph
+from onespike.compiler.ir.layers import Layer, LayerGraph
 from onespike.compiler.ir.maps import Array
+from onespike.compiler.passes.drop_channels import units_of
 from onespike.runtime.program import Program
 from onespike.runtime.simulation import Chunk
 
@@ -24,7 +25,7 @@ def layer_errors(program: Program, samples: Samples, seed: int) -> dict[str, flo
     shared = {
         layer.name
         for layer in graph.layers
-        if layer.name in circuit.codes and circuit.units(layer.name) == layer.shape.size
+        if layer.name in circuit.codes and _fits(program, layer)
     } - {state.name for state in graph.states}
     sums: dict[str, Array] = {}
     for part in program.simulate(samples, partial(_sums, graph, shared), seed=seed):
@@ -38,13 +39,21 @@ def layer_errors(program: Program, samples: Samples, seed: int) -> dict[str, flo
     return errors
 
 
+def _fits(program: Program, layer: Layer) -> bool:
+    """Whether the program's layer of this name stands for this one, or for channels of it."""
+    channels = (program.kept or {}).get(layer.name, np.arange(layer.shape.channels))
+    units = layer.shape.positions * len(channels)
+    return program.circuit.units(layer.name) == units and channels.max() < layer.shape.channels
+
+
 def _sums(graph: LayerGraph, shared: set[str], program: Program, chunk: Chunk) -> dict[str, Array]:
     """For each unit, the sums of its squared differences, its values and their squares."""
     sums = {}
     for layer, _, values in graph.walk(chunk.inputs):
         if layer.name not in shared:
             continue
-        want = values.astype(float)
+        channels = (program.kept or {}).get(layer.name, np.arange(layer.shape.channels))
+        want = values[:, units_of(layer.shape, channels)].astype(float)
         difference = program.circuit.decode(chunk.times, layer.name) - want
         sums[layer.name] = np.array([(difference**2).sum(0), want.sum(0), (want**2).sum(0)])
     return sums

@@ -28,6 +28,12 @@ def of_report(report: Findings) -> Summary:
         facts["Top-1"] = f"{report.agreement:.2%} as the source chooses"
     if report.accuracy is not None:
         facts["Labels"] = f"{report.accuracy:.2%} right; the source {report.source_accuracy:.2%}"
+    if (promise := report.program.drop) and (kept := report.within_drop) is not None:
+        facts["Drop"] = f"{_verdict(kept)}: {report.drop:.2f} points lost, of {promise.most:g}"
+        if kept and (report.drop or 0) > promise.most:
+            facts["Drop"] += "; with these samples, chance may explain the rest"
+    elif promise:
+        facts["Drop"] = f"not judged: give labels to test the limit of {promise.most:g} points"
     rows: list[tuple[str, ...]] = [
         (name, f"{neurons:,}", "-" if error is None else f"{error:.3g}", f"{saturation:.3%}")
         for name, neurons, error, saturation in report.layers
