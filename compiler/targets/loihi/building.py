@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from onespike.compiler.analysis.accuracy import Accuracy, Scores
 from onespike.compiler.analysis.bounds import Interval
 from onespike.compiler.analysis.drop import DropEstimator
@@ -14,9 +16,9 @@ from onespike.compiler.analysis.ranges import Profile, profile_layers
 from onespike.compiler.analysis.samples import count, take
 from onespike.compiler.ir.activations import IDENTITY
 from onespike.compiler.ir.circuit import Circuit
-from onespike.compiler.ir.layers import Units
+from onespike.compiler.ir.layers import Layer, Units
 from onespike.compiler.ir.maps import Array
-from onespike.compiler.ir.ports import layer_values
+from onespike.compiler.ir.ports import FIRST_FRAME, layer_values
 from onespike.compiler.passes.centre_outputs import centre_outputs
 from onespike.compiler.passes.drop_channels import activation_of, drop_channels
 from onespike.compiler.targets.hardware import Chip
@@ -31,6 +33,10 @@ _FEWEST_FITTED = 32
 _FEW = 64  # so few independent samples show neither what is redundant nor how far values reach
 _CENTRING = 256  # samples on which the outputs' mean error is taken, if twice as many are fitted
 _STRETCH = 1.5  # the factor by which ranges are widened at a time
+_CLIPPED = 0.5  # a row is spoilt by clipping if that alone gives it this share of its error
+_CULPRIT = 0.1  # of the harm of the layer that clips worst; layers above it are widened
+
+Widened = tuple[str, ...]  # layers, each as often as its ranges are widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +67,7 @@ class Builder:
         self.problem, self._chip = problem, problem.hardware
         graph, calibration = problem.graph, problem.evaluator.calibration
         seen = count(calibration.profiled) * calibration.worth if calibration.profiled else 0
-        self.few_samples = seen < _FEW
+        self._few_samples = seen < _FEW
         affordable = _FITTING / (graph.multiply_adds * graph.inputs[0].frames + 1)
         fitted = take(calibration.fitted, slice(max(_FEWEST_FITTED, int(affordable))))
         data = layer_values(graph.inputs, fitted)
@@ -83,22 +89,48 @@ class Builder:
         walk = graph.walk(layer_values(graph.inputs, self._centring)) if linear else ()
         self._linear_outputs = {layer.name: values for layer, _, values in walk if layer in linear}
         self._plans: dict[Policy, Plans] = {}
-        self._trials: dict[tuple[Plans, int, int], Trial] = {}
+        self._trials: dict[tuple[Plans, int, Widened], Trial] = {}
         self._estimator: DropEstimator | None = None
 
     def plans(self, policy: Policy) -> Plans:
         """Nothing is pruned on the word of few samples, or of points of a box."""
-        if self.few_samples:
+        if self._few_samples:
             policy = replace(policy, pruning=0)
         if policy not in self._plans:
             self._plans[policy] = Plans(self._chip, self.problem.graph, self._probed, policy)
         return self._plans[policy]
 
-    def trial(self, plans: Plans, index: int, stretches: int = 0) -> Trial:
-        """The plan's program, with its ranges widened so many times."""
-        if (key := (plans, index, stretches)) not in self._trials:
+    def trial(self, plans: Plans, index: int, widened: Widened = ()) -> Trial:
+        """The plan's program, with the ranges of some layers `widened`."""
+        if (key := (plans, index, widened)) not in self._trials:
             self._trials[key] = self._built(*key)
         return self._trials[key]
+
+    def clipping(self, trial: Trial) -> Widened:
+        """The layers whose ranges spoil the program's worst row, if any do."""
+        graph, evaluator = self.problem.graph, self.problem.evaluator
+        judged, metric = evaluator.calibration.judged, evaluator.metric
+        row = int(metric.squared_errors(trial.scores, evaluator.want).max(1).argmax())
+        first = np.flatnonzero(judged[FIRST_FRAME][: row + 1])[-1] if FIRST_FRAME in judged else row
+        inputs = layer_values(graph.inputs, take(judged, slice(first, row + 1)))
+        harms = dict.fromkeys(self._profiles, 0.0)
+
+        def clip(layer: Layer, sums: Array) -> Array:
+            code, kept = trial.circuit.codes[layer.name], trial.kept.get(layer.name, slice(None))
+            values = layer.activate(sums).reshape(-1, layer.shape.channels).copy()
+            inside = values[:, kept].clip(code.low, code.high)
+            beyond = np.square(
+                code.fractions(values[:, kept]) - code.fractions(inside), dtype=float
+            )
+            harms[layer.name] += self._probed.levels[layer.name] * beyond.sum() / layer.shape.size
+            values[:, kept] = inside
+            return values.reshape(sums.shape)
+
+        clipped, exact = graph.scores(inputs, dict.fromkeys(harms, clip)), graph.scores(inputs)
+        error = np.sqrt(metric.squared_errors(clipped, exact)[-1].max())
+        if error < _CLIPPED * trial.accuracy.worst_row:
+            return ()
+        return tuple(name for name, harm in harms.items() if harm > _CULPRIT * max(harms.values()))
 
     def drop(self, trial: Trial) -> float:
         """The points of accuracy that a program is estimated to lose."""
@@ -115,7 +147,7 @@ class Builder:
             )
         return self._estimator
 
-    def _built(self, plans: Plans, index: int, stretches: int) -> Trial:
+    def _built(self, plans: Plans, index: int, widened: Widened) -> Trial:
         evaluator, (plan, kept) = self.problem.evaluator, plans.plan(index)
         usages = {
             name: u for ranking in self._probed.rankings for name, u in ranking.usages.items()
@@ -125,8 +157,8 @@ class Builder:
             name: _narrowed(p, kept[name]) if name in kept else p
             for name, p in self._profiles.items()
         }
-        if stretches:
-            profiles = {name: p.stretched(_STRETCH**stretches) for name, p in profiles.items()}
+        for name in (*widened, *(profiles if self._few_samples and plans.flexible else ())):
+            profiles[name] = profiles[name].stretched(_STRETCH)
         real = evaluator.calibration.real
         lowering = LoihiLowering(self._chip, graph, profiles, self._fitted, real, plan)
         circuit = self.problem.assemble(graph, lowering)

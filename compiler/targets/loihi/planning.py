@@ -78,6 +78,7 @@ class Plans:
 
     def __init__(self, chip: Chip, graph: LayerGraph, probed: Sensitivity, policy: Policy) -> None:
         self._chip, self._graph, self._probed, self._policy = chip, graph, probed, policy
+        self.flexible = policy.flexible
         self._grids = [grid for period in policy.periods for grid in self._grids_of(period)]
         self.period, self.top = np.repeat(
             [(g.period, g.top) for g in self._grids], len(_PRICES), 0

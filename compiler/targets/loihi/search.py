@@ -14,7 +14,7 @@ import numpy as np
 from onespike.compiler.analysis.accuracy import USELESS
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.progress import Progress
-from onespike.compiler.targets.loihi.building import Builder, Trial
+from onespike.compiler.targets.loihi.building import Builder, Trial, Widened
 from onespike.compiler.targets.loihi.planning import PERIODS, Plans, Policy
 
 _TRIALS = 7  # programs to build at most, once one of them meets the goal
@@ -24,8 +24,7 @@ _SAVING = 0.95  # a further trial must promise less than this share of the best 
 _AIM = 0.98  # of each limit, so that a plan that is predicted to meet it mostly does
 _HOPE = 1.03  # in its place after a first success, since little is known of other periods
 _THRIFT = 0.03  # where accuracy is sought, energy counts with this power, to break near ties
-_OUTLIER = 0.25  # if one sample holds this share of the squared error, wider ranges are tried,
-_GAIN = 0.9  # and kept if they leave less than this share of the error
+_GAIN = 0.9  # wider ranges or finer levels help only if they leave less than this share of an error
 _FINER = 0.55  # a plan with this share of another's predicted error is far more precise
 # The share of `max_drop` that the estimate may take. It was off by about 40% (RMS), and on 10,000
 # samples chance moves a loss by 0.1 to 0.2 points.
@@ -93,7 +92,8 @@ class _Search:
     """
 
     def __init__(self, builder: Builder, goal: Goal) -> None:
-        self._builder, self._goal, self._stretches = builder, goal, int(builder.few_samples)
+        self._builder, self._goal = builder, goal
+        self._widened: Widened = ()
         self._strain = 1.0  # the most that is accepted of `Accuracy.row_strain`
         periods = PERIODS if goal.period is None else (goal.period,)
         # A longer period takes no more cores, so within few cores updates count for less.
@@ -148,7 +148,7 @@ class _Search:
         return None if hopeless or nearest in self._picks else nearest
 
     def measure(self, pick: int) -> None:
-        trial = self._widened(*self._plans[pick])
+        trial = self._trial(*self._plans[pick])
         for earlier in self._trials:
             # A worst row that far more precision does not help is not worth chasing.
             finer = trial.plans.error[trial.index] < _FINER * earlier.plans.error[earlier.index]
@@ -206,17 +206,17 @@ class _Search:
             figures[self._traits[:, 0] == self._traits[pick, 0], 3] = latency
         return figures
 
-    def _widened(self, plans: Plans, index: int) -> Trial:
-        """The plan's program, with wider ranges if it misses on account of a few samples.
+    def _trial(self, plans: Plans, index: int) -> Trial:
+        """The plan's program, with wider ranges if it misses the goal and its worst row clips.
 
-        Where those clip, no finer plan would help. Ranges that pay are kept for later plans.
+        No finer plan would help that row. Ranges that pay are kept for later plans.
         """
-        trial = self._builder.trial(plans, index, self._stretches)
+        builder, trial = self._builder, self._builder.trial(plans, index, self._widened)
         while trial.accuracy.real and self._goal.limits_error and self._inaccuracy(trial) > 1:
-            if trial.accuracy.peak < _OUTLIER * trial.accuracy.samples:
+            if not (clipping := builder.clipping(trial)):
                 break
-            wider = self._builder.trial(plans, index, self._stretches + 1)
+            wider = builder.trial(plans, index, self._widened + clipping)
             if self._inaccuracy(wider) > _GAIN * self._inaccuracy(trial):
                 break
-            trial, self._stretches = wider, self._stretches + 1
+            trial, self._widened = wider, self._widened + clipping
         return trial
