@@ -21,6 +21,7 @@ from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.ports import FIRST_FRAME, layer_values
 from onespike.compiler.passes.centre_outputs import centre_outputs
 from onespike.compiler.passes.drop_channels import activation_of, drop_channels
+from onespike.compiler.passes.partial_sums import split_wide_sums
 from onespike.compiler.targets.hardware import Chip
 from onespike.compiler.targets.loihi.cost import Cost
 from onespike.compiler.targets.loihi.lowering import LoihiLowering
@@ -64,8 +65,8 @@ class Builder:
 
     def __init__(self, problem: Problem) -> None:
         assert isinstance(problem.hardware, Chip)
-        self.problem, self._chip = problem, problem.hardware
-        graph, calibration = problem.graph, problem.evaluator.calibration
+        graph, calibration = split_wide_sums(problem.graph), problem.evaluator.calibration
+        self.problem, self._chip = replace(problem, graph=graph), problem.hardware
         seen = count(calibration.profiled) * calibration.worth if calibration.profiled else 0
         self._few_samples = seen < _FEW
         affordable = _FITTING / (graph.multiply_adds * graph.inputs[0].frames + 1)

@@ -106,6 +106,7 @@ class _Search:
                 for p in families
             ]
         )
+        error = np.hypot(error, builder.problem.evaluator.floor)
         guess = _ERROR_OF_A_POINT * (goal.max_drop or np.inf) ** 0.5
         allowed = min(goal.tolerance or np.inf, guess, USELESS if goal.max_drop else np.inf)
         self._predicted = np.column_stack(

@@ -7,8 +7,11 @@ from networks import reference, uniform
 
 import onespike
 from onespike.compiler.errors import GraphError
+from onespike.compiler.frontend.reading import read_source
 from onespike.compiler.ir.maps import Sparse
 from onespike.compiler.ir.spiking import Projection
+from onespike.compiler.passes.importing import import_model
+from onespike.compiler.passes.partial_sums import split_wide_sums
 from onespike.compiler.targets.loihi.lif import Pulse
 from onespike.compiler.targets.loihi.proof import prove_one_spike
 
@@ -75,3 +78,13 @@ def test_the_proof_covers_the_idle_steps(short_windows):
     stray = Projection("clock", last.name, pulse, Pulse())
     with pytest.raises(GraphError, match="not sure to fire once"):
         prove_one_spike(replace(graph, projections=(*graph.projections, stray)))
+
+
+def test_a_very_wide_sum_is_split_into_parts():
+    model = networks.mlp((8000, 3, 2), "Relu", gain=1)
+    graph = import_model(read_source(model, None, None, None))
+    split, x = split_wide_sums(graph), uniform(model, 20)
+    assert len(split.layers) == len(graph.layers) + 1
+    parts = split.layers[1].terms[0].map
+    assert parts.totals(parts.weights != 0).max() <= 2000
+    np.testing.assert_allclose(split.scores({"x": x})["y"], reference(model, x), atol=1e-4)
