@@ -27,7 +27,8 @@ class Tail:
         """How far the values above this rank lie above it, on average."""
         last = min(int(rank), self.count - 1)
         values = self.at(np.unique(np.linspace(0, last, _PLACES).astype(int))).astype(float)
-        return np.asarray((values[:-1] - values[-1]).sum(0) / max(len(values) - 1, 1))
+        total = (values[:-1] - values[-1]).sum(0).clip(0)  # estimated ranks may be out of order
+        return np.asarray(total / max(len(values) - 1, 1))
 
     @property
     def length(self) -> Array:

@@ -21,12 +21,12 @@ class Limit(NamedTuple):
             )
 
 
-BYTES = Limit(1 << 29, "bytes")
+BYTES = Limit(1 << 30, "bytes")
 NODES = Limit(20_000, "nodes")
 LAYERS = Limit(5_000, "layers")
-UNITS = Limit(10_000_000, "units")  # below 2**24, so that a float32 can number them
+UNITS = Limit(16_000_000, "units")  # below 2**24, so that a float32 can number them
 ONE_HOT = Limit(50_000, "indices times rows in one lookup")
-SYNAPSES = Limit(4_000_000_000, "synapses")
+SYNAPSES = Limit(20_000_000_000, "synapses")
 ELEMENTS = Limit(1 << 27, "elements in one tensor")
 TRACED = Limit(1 << 28, "elements in all the tensors of one sample")
 FOLDED = Limit(1 << 25, "elements in computed constants, beyond one for each byte of its file")
