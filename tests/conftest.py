@@ -1,4 +1,5 @@
 import onespike  # isort: skip  # first, so that onnxruntime loads with its telemetry off
+from pathlib import Path
 from typing import NamedTuple
 
 import networks
@@ -30,3 +31,10 @@ def dense():
 def residual():
     """Convolutions, a skip and a max pool, at period 16."""
     return compiled(networks.resnet(), period=16)
+
+
+@pytest.fixture(scope="session")
+def frozen():
+    """A stored program of `residual`'s shape, for tests that count on its very neurons."""
+    program, model = onespike.load(Path(__file__).parent / "version1/loihi.spk"), networks.resnet()
+    return Case(model, program, networks.uniform(model, 200, seed=1))

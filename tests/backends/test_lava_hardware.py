@@ -171,16 +171,16 @@ def test_each_neuron_has_one_line_and_no_run_is_wasted(seed):
     assert len(runs) == -(-sum(sizes[2:]) // ((1800 if sum(sizes[:2]) < 900 else 900) - 2))
 
 
-def test_deploy_says_what_the_adapters_cannot_do(dense, tmp_path, recwarn):
+def test_deploy_says_what_the_adapters_cannot_do(frozen, tmp_path, recwarn):
     def deploy(lines, **options):
-        circuit = dense.program.circuit
+        circuit = frozen.program.circuit
         graph = replace(
             circuit.graph, hardware=replace(circuit.graph.hardware, adapter_lines=lines)
         )
-        program = replace(dense.program, circuit=replace(circuit, graph=graph))
-        onespike.deploy(program, dense.x[:1], tmp_path, saturate=True, **options)
+        program = replace(frozen.program, circuit=replace(circuit, graph=graph))
+        onespike.deploy(program, frozen.x[:1], tmp_path, saturate=True, **options)
 
-    (inputs,) = (times.shape[1] for times in dense.program.encode(dense.x[:1]).values())
+    (inputs,) = (times.shape[1] for times in frozen.program.encode(frozen.x[:1]).values())
     deploy(900)
     deploy(inputs // 2 + 1, outputs_only=True)
     assert not recwarn

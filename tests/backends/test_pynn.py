@@ -198,9 +198,9 @@ def test_one_planted_spike(dense, recording, device, kind, moves):
     assert not found.passed
 
 
-def test_rounded_weights_pass_as_spinnaker_alone(dense, tmp_path):
-    x = dense.x[:100]
-    onespike.deploy(dense.program, x, tmp_path, backend="pynn")
+def test_rounded_weights_pass_as_spinnaker_alone(frozen, tmp_path):
+    x = frozen.x[:100]
+    onespike.deploy(frozen.program, x, tmp_path, backend="pynn")
 
     def round_to_four_units(arrays):
         for key in (key for key in arrays if key.endswith("weights")):
@@ -208,9 +208,9 @@ def test_rounded_weights_pass_as_spinnaker_alone(dense, tmp_path):
 
     edit(tmp_path / "network.npz", round_to_four_units)
     rounded = run(tmp_path)
-    found = compare(dense.program, x, replace(rounded, device="spinnaker"))
-    assert (found.passed, found.mismatches > 0, found.rounding.largest) == (True, True, 1)
-    assert not compare(dense.program, x, rounded).passed
+    found = compare(frozen.program, x, replace(rounded, device="spinnaker"))
+    assert (found.passed, found.mismatches > 0, found.rounding.largest) == (True, True, 2)
+    assert not compare(frozen.program, x, rounded).passed
 
 
 def test_outputs_that_miss_the_pass_mark_fail(dense, recording):

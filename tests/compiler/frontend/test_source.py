@@ -273,7 +273,7 @@ def huge_window(net):
 
 
 def too_many_synapses(net):
-    return net.build((1, 300, 300), net.op("Conv", "x", net.normal(64, 1, 30, 30)))
+    return net.build((1, 300, 300), net.op("Conv", "x", net.normal(200, 1, 42, 42)))
 
 
 def doubling_functions(net):
