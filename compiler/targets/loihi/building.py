@@ -12,6 +12,7 @@ from onespike.compiler.analysis.accuracy import Accuracy, Scores
 from onespike.compiler.analysis.bounds import Interval
 from onespike.compiler.analysis.drop import DropEstimator
 from onespike.compiler.analysis.labels import Classifier
+from onespike.compiler.analysis.peaks import with_peaks
 from onespike.compiler.analysis.ranges import Profile, profile_layers
 from onespike.compiler.analysis.samples import count, take
 from onespike.compiler.ir.activations import IDENTITY
@@ -74,6 +75,8 @@ class Builder:
         data = layer_values(graph.inputs, fitted)
         self._fitted = data | dict(graph.state_values(data)) if graph.states else data
         self._profiles = profile_layers(graph, calibration.box, calibration.profiled)
+        for name in {port.layer for port in graph.outputs} & self._profiles.keys():
+            self._profiles[name] = with_peaks(self._profiles[name], graph[name].shape)
         self._probed = probe(
             self._chip, graph, self._profiles, self._fitted, problem.evaluator.metric
         )

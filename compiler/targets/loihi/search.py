@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.compiler.analysis.accuracy import USELESS
+from onespike.compiler.analysis.accuracy import USELESS, Accuracy
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.progress import Progress
 from onespike.compiler.targets.loihi.building import Builder, Trial, Widened
@@ -22,9 +22,11 @@ _DEAR_TRIALS, _DEAR = 2, 1e7  # and for a network of more than so many multiply-
 _MOST_TRIALS = 14
 _SAVING = 0.95  # a further trial must promise less than this share of the best so far
 _AIM = 0.98  # of each limit, so that a plan that is predicted to meet it mostly does
-_HOPE = 1.03  # in its place after a first success, since little is known of other periods
+_HOPE, _SLACK = 1.08, 0.88  # in its place while no success has taken more of a limit than this
+_NEAR = 1.15  # where no plan is predicted to meet the goal, those that miss by less are tried
 _THRIFT = 0.03  # where accuracy is sought, energy counts with this power, to break near ties
 _GAIN = 0.9  # wider ranges or finer levels help only if they leave less than this share of an error
+_LUCK = 1.5  # the most by which a program's worst row is taken to be too good
 _FINER = 0.55  # a plan with this share of another's predicted error is far more precise
 # The share of `max_drop` that the estimate may take. It was off by about 40% (RMS), and on 10,000
 # samples chance moves a loss by 0.1 to 0.2 points.
@@ -131,7 +133,8 @@ class _Search:
             return None
         figures = self._corrected()
         # Repeated misses mean an error that the plans do not show, so aim ever lower.
-        aim = _HOPE if met.sum() == tried == 1 else _AIM
+        slack = met.any() and self._excess(self._measured)[met].max() < _SLACK
+        aim = _HOPE if slack else _AIM
         aim *= 1 if met.any() else 0.93 ** (tried * (tried - 1) / 2)
         excess = self._excess(figures / [aim, aim, max(aim, 0.9) if tried > 1 else 1, 1])
         badness = np.where(excess <= 1, self._badness(figures), np.inf)
@@ -141,12 +144,11 @@ class _Search:
             return int(badness.argmin()) if badness.min() < _SAVING * best else None
         if badness.min() < np.inf:
             return int(badness.argmin())
-        excess = self._excess(figures)
+        excess, least = self._excess(figures), self._excess(self._measured).min(initial=np.inf)
+        excess[self._picks] = np.inf
         nearest = int((excess * figures[:, 1] ** _THRIFT).argmin())
-        hopeless = excess[nearest] > max(
-            1, _SAVING * self._excess(self._measured).min(initial=np.inf)
-        )
-        return None if hopeless or nearest in self._picks else nearest
+        hopeful = excess[nearest] < max(_NEAR, _SAVING * least)
+        return nearest if hopeful else None
 
     def measure(self, pick: int) -> None:
         trial = self._trial(*self._plans[pick])
@@ -166,11 +168,21 @@ class _Search:
             figures[:, 0] = [self._inaccuracy(trial, rows) for trial in self._trials]
             if (met := self._excess(figures) <= 1).any():
                 badness = self._badness(figures) * self._measured[:, 0].clip(1) ** 4
-                return Found(self._trials[np.where(met, badness, np.inf).argmin()], True)
+                best = self._trials[np.where(met, badness, np.inf).argmin()]
+                return Found(replace(best, accuracy=self._without_luck(best)), True)
         return Found(self._trials[self._excess(figures).argmin()], False)
 
     def _row_strain(self, trial: Trial) -> float:
-        return replace(trial.accuracy, mark=self._goal.tolerance or USELESS).row_strain
+        return replace(self._without_luck(trial), mark=self._goal.tolerance or USELESS).row_strain
+
+    def _without_luck(self, trial: Trial) -> Accuracy:
+        """A program's accuracy, with a worst row that stands out as far as other programs' did.
+
+        One worst row is much a matter of chance, and a search would else pick the luckiest.
+        """
+        own, others = trial.accuracy, (t.accuracy for t in self._trials)
+        worst = max((own.error * a.worst_row / (a.error or 1) for a in others), default=0)
+        return replace(own, worst_row=min(max(own.worst_row, worst), _LUCK * own.worst_row))
 
     def _inaccuracy(self, trial: Trial, rows: bool = True) -> float:
         goal, accuracy = self._goal, trial.accuracy

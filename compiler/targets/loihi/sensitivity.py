@@ -26,7 +26,8 @@ _UNSEEN = 1e-14  # stands for an effect too small to show
 _LEFT = 0.3  # the share of the weights' rounding error that error feedback leaves
 # Weight units by which a sum strays for each step of the period, as the leak rounds towards zero
 # from either side. Measured on an output that is a small difference of large terms: 0.73 at 512.
-_DRIFT = 0.0014
+# Half of that is taken, as the whole overstated the same output's error at shorter periods.
+_DRIFT = 0.0007
 _QUANTILES = 512  # stand for all of a map's synapses
 # A channel that hardly mattered on the samples may on others. So it gets these shares of the worth
 # that it would have if it were as often active as the rest, and of an average channel's. On 13

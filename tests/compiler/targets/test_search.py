@@ -88,3 +88,13 @@ def test_a_very_wide_sum_is_split_into_parts():
     parts = split.layers[1].terms[0].map
     assert parts.totals(parts.weights != 0).max() <= 2000
     np.testing.assert_allclose(split.scores({"x": x})["y"], reference(model, x), atol=1e-4)
+
+
+def test_a_class_that_no_sample_showed_keeps_its_winning_score():
+    net, rng = networks.Builder(), np.random.default_rng(0)
+    weights = np.linalg.qr(rng.normal(size=(100, 100)))[0]
+    model = net.model((100,), net.op("MatMul", "x", weights))
+    scores = rng.normal(size=(400, 100)) + 12 * np.eye(100)[np.r_[rng.integers(0, 30, 330), 30:100]]
+    x = (scores @ weights.T).astype(np.float32)
+    winners = onespike.compile(model, x[:330], period=128).run(x[330:], saturate=True).max(1)
+    assert winners.mean() > 0.9 * scores[330:].max(1).mean()
