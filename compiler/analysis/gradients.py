@@ -22,7 +22,7 @@ from onespike.compiler.ir.layers import (
     Values,
     unknown_kind,
 )
-from onespike.compiler.ir.maps import Array, Conv, LinearMap, Sparse, per_unit
+from onespike.compiler.ir.maps import Array, Conv, LinearMap, Sparse
 from onespike.compiler.ir.ports import FIRST_FRAME
 from onespike.compiler.ir.sequences import frame_by_frame
 
@@ -51,8 +51,7 @@ def gradients(graph: LayerGraph, inputs: Values, metric: Metric) -> Iterator[Gra
     for layer, z, y in graph.walk(inputs):
         sums[layer.name], values[layer.name] = z, y
         if isinstance(layer, Units):
-            step = _SECANT * deviations(z, layer.shape.channels) + 1e-5 * abs(z).max() + 1e-20
-            slopes[layer.name] = (layer.activate(z + step) - layer.activate(z - step)) / (2 * step)
+            slopes[layer.name] = _slopes(layer, z)
     seeds = _seeds(graph, values, metric)
 
     def backward(rows: Array | slice) -> Iterator[tuple[Layer, Array, Array]]:
@@ -86,9 +85,13 @@ def gradients(graph: LayerGraph, inputs: Values, metric: Metric) -> Iterator[Gra
         yield Gradient(layer, sums[layer.name], values[layer.name], by_sums, by_values)
 
 
-def deviations(x: Array, channels: int) -> Array:
-    """For each unit of `x`, the standard deviation of its channel."""
-    return per_unit(x.reshape(-1, channels).std(0), x.shape[1])
+def _slopes(layer: Units, sums: Array) -> Array:
+    """Secants of the activation. They stay among the channel's sums, so as to meet no pole."""
+    z = sums.reshape(-1, layer.shape.channels)
+    step, least = _SECANT * z.std(0), 1e-5 * abs(z).max(0) + 1e-20
+    low, high = np.maximum(z - step, z.min(0)) - least, np.minimum(z + step, z.max(0)) + least
+    rise = layer.activation(high) - layer.activation(low)
+    return np.asarray(rise / (high - low)).reshape(sums.shape)
 
 
 def _seeds(graph: LayerGraph, values: Values, metric: Metric) -> dict[str, Array]:

@@ -104,7 +104,7 @@ class Plans:
         self._price = np.zeros(len(self.period))
         plain = self._total(self._parts)
         work = plain.synapses + plain.neurons * self._neuron
-        self._price = np.tile(_PRICES, len(self._grids)) * plain.rounding / work
+        self._price = np.tile(_PRICES, len(self._grids)) * np.minimum(plain.rounding, 1) / work
         self._optimise()
 
         total = self._total(self._parts)
