@@ -84,6 +84,15 @@ def test_a_budget_alone_is_met_and_a_larger_one_buys_accuracy(model, option, lim
     assert onespike.verify(small, networks.uniform(model, 300, 1), backend="cpu").passed
 
 
+def test_a_budget_of_one_core_a_layer_is_met():
+    model = networks.mlp((20, 60, 4), "Tanh")
+    x = networks.uniform(model, 600)
+    fewest = onespike.compile(model, x, period=16).stats.chip.cores
+    program = onespike.compile(model, x, max_cores=fewest)
+    assert program.stats.chip.cores <= fewest
+    assert program.accuracy.error < 0.03
+
+
 def test_a_budget_with_a_tolerance_gives_the_cheapest_that_meets_both():
     model = networks.mlp((6, 30, 3), "Relu")
     x = networks.uniform(model, 600)

@@ -24,6 +24,7 @@ from onespike.compiler.passes.centre_outputs import centre_outputs
 from onespike.compiler.passes.drop_channels import activation_of, drop_channels
 from onespike.compiler.passes.partial_sums import split_wide_sums
 from onespike.compiler.targets.hardware import Chip
+from onespike.compiler.targets.loihi.code import GridCode
 from onespike.compiler.targets.loihi.cost import Cost
 from onespike.compiler.targets.loihi.lowering import LoihiLowering
 from onespike.compiler.targets.loihi.planning import Plans, Policy
@@ -67,7 +68,7 @@ class Builder:
     def __init__(self, problem: Problem) -> None:
         assert isinstance(problem.hardware, Chip)
         graph, calibration = split_wide_sums(problem.graph), problem.evaluator.calibration
-        self.problem, self._chip = replace(problem, graph=graph), problem.hardware
+        self.problem, self.chip = replace(problem, graph=graph), problem.hardware
         seen = count(calibration.profiled) * calibration.worth if calibration.profiled else 0
         self._few_samples = seen < _FEW
         affordable = _FITTING / (graph.multiply_adds * graph.inputs[0].frames + 1)
@@ -78,7 +79,7 @@ class Builder:
         for name in {port.layer for port in graph.outputs} & self._profiles.keys():
             self._profiles[name] = with_peaks(self._profiles[name], graph[name].shape)
         self._probed = probe(
-            self._chip, graph, self._profiles, self._fitted, problem.evaluator.metric
+            self.chip, graph, self._profiles, self._fitted, problem.evaluator.metric
         )
 
         self._centring = take(
@@ -101,7 +102,7 @@ class Builder:
         if self._few_samples:
             policy = replace(policy, pruning=0)
         if policy not in self._plans:
-            self._plans[policy] = Plans(self._chip, self.problem.graph, self._probed, policy)
+            self._plans[policy] = Plans(self.chip, self.problem.graph, self._probed, policy)
         return self._plans[policy]
 
     def trial(self, plans: Plans, index: int, widened: Widened = ()) -> Trial:
@@ -121,6 +122,7 @@ class Builder:
 
         def clip(layer: Layer, sums: Array) -> Array:
             code, kept = trial.circuit.codes[layer.name], trial.kept.get(layer.name, slice(None))
+            assert isinstance(code, GridCode)
             values = layer.activate(sums).reshape(-1, layer.shape.channels).copy()
             inside = values[:, kept].clip(code.low, code.high)
             beyond = np.square(
@@ -164,7 +166,7 @@ class Builder:
         for name in (*widened, *(profiles if self._few_samples and plans.flexible else ())):
             profiles[name] = profiles[name].stretched(_STRETCH)
         real = evaluator.calibration.real
-        lowering = LoihiLowering(self._chip, graph, profiles, self._fitted, real, plan)
+        lowering = LoihiLowering(self.chip, graph, profiles, self._fitted, real, plan)
         circuit = self.problem.assemble(graph, lowering)
         run = evaluator.simulate(circuit)
         if self._linear_outputs:

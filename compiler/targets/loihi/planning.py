@@ -112,7 +112,8 @@ class Plans:
         self.pruned = total.pruning / self.error**2  # the share of the squared error
         updates = self.period * (self.period + total.neurons)
         self.joules = total.synapses * chip.synop_joules + updates * chip.update_joules
-        self.cores = 1 + sum(map(self._cores, graph.layers))
+        # How many cores each layer fills, `(layers, plans)`.
+        self.loads = np.array([self._load(x) for x in graph.layers if not isinstance(x, Input)])
         self.allowed = total.synapses <= max(_SYNAPSES, 4 * np.min(plain.synapses))
 
     def plan(self, index: int) -> tuple[Plan, dict[str, Array]]:
@@ -227,10 +228,10 @@ class Plans:
         crowded = (synapses > self._chip.axons_in * layer.shape.size) & (fan_in > 1)
         return Effect(np.where(crowded, np.inf, 0), error, synapses * copies)
 
-    def _cores(self, layer: Layer) -> Array:
+    def _load(self, layer: Layer) -> Array:
         total = self._total([part for part in self._parts if part.layer == layer.name])
         shares = total.synapses / self._chip.synapses, total.neurons / self._chip.neurons
-        return np.asarray(np.ceil(np.maximum(*shares)))
+        return np.asarray(np.maximum(*shares))
 
     def _grids_of(self, period: int) -> Iterator[Grid]:
         """The full grid, and the fullest whose windows are close enough to save relays, if any."""

@@ -27,6 +27,7 @@ _NEAR = 1.15  # where no plan is predicted to meet the goal, those that miss by 
 _THRIFT = 0.03  # where accuracy is sought, energy counts with this power, to break near ties
 _GAIN = 0.9  # wider ranges or finer levels help only if they leave less than this share of an error
 _LUCK = 1.5  # the most by which a program's worst row is taken to be too good
+_CROWDINGS = np.geomspace(1 / 8, 8, 61)  # what a layer may take of a core, over its predicted load
 _FINER = 0.55  # a plan with this share of another's predicted error is far more precise
 # The share of `max_drop` that the estimate may take. It was off by about 40% (RMS), and on 10,000
 # samples chance moves a loss by 0.1 to 0.2 points.
@@ -102,12 +103,15 @@ class _Search:
         weights = (1.0,) if goal.budget.cores == np.inf else (1.0, 0.2, 0.0)
         families = [builder.plans(Policy(periods, updates=weight)) for weight in weights]
         self._plans = [(plans, int(i)) for plans in families for i in np.flatnonzero(plans.allowed)]
-        error, joules, cores, latency, top, pruned = np.hstack(
+        error, joules, latency, top, pruned = np.hstack(
             [
-                np.array([p.error, p.joules, p.cores, p.latency, p.top, p.pruned])[:, p.allowed]
+                np.array([p.error, p.joules, p.latency, p.top, p.pruned])[:, p.allowed]
                 for p in families
             ]
         )
+        self._overhead = 1 + builder.chip.adapters  # the fewest cores that no layer has, as a rule
+        self._loads = np.hstack([plans.loads[:, plans.allowed] for plans in families])
+        cores = np.ceil(self._loads).sum(0)
         error = np.hypot(error, builder.problem.evaluator.floor)
         guess = _ERROR_OF_A_POINT * (goal.max_drop or np.inf) ** 0.5
         allowed = min(goal.tolerance or np.inf, guess, USELESS if goal.max_drop else np.inf)
@@ -136,7 +140,7 @@ class _Search:
         slack = met.any() and self._excess(self._measured)[met].max() < _SLACK
         aim = _HOPE if slack else _AIM
         aim *= 1 if met.any() else 0.93 ** (tried * (tried - 1) / 2)
-        excess = self._excess(figures / [aim, aim, max(aim, 0.9) if tried > 1 else 1, 1])
+        excess = self._excess(figures / [aim, aim, 1, 1])
         badness = np.where(excess <= 1, self._badness(figures), np.inf)
         badness[self._picks] = np.inf
         if met.any():
@@ -212,12 +216,33 @@ class _Search:
         picks, figures = self._picks, self._predicted.copy()
         distances = np.square(self._traits[:, None] - self._traits[picks]).sum(2)
         likeness = 3 + np.exp(-distances / 2) + 0.03 * np.exp(-50 * distances)
-        misses = np.log(self._measured / self._predicted[picks])[:, :3]
+        misses = np.log(self._measured / self._predicted[picks])[:, :2]
         fit = np.linalg.solve(likeness[picks] + 1e-3 * np.eye(len(picks)), misses)
-        figures[:, :3] *= np.exp(likeness @ fit)
+        figures[:, :2] *= np.exp(likeness @ fit)
+        figures[:, 2] = self._cores()
         for pick, latency in zip(picks, self._measured[:, 3], strict=True):  # a grid decides it
             figures[self._traits[:, 0] == self._traits[pick, 0], 3] = latency
         return figures
+
+    def _cores(self) -> Array:
+        """Each plan's cores, with layers as crowded as the trials' were, and the same others."""
+        others, crowding = np.full(len(self._plans), self._overhead), 1.0
+        for pick, trial in zip(self._picks, self._trials, strict=True):
+            taken = sum(
+                p.cores for p in trial.cost.placements if p.population in trial.circuit.codes
+            )
+            # The clock, relays, inputs and outputs take more at long periods, and with copies.
+            finer = self._predicted[:, 1] >= self._predicted[pick, 1] / 2
+            others[finer & (self._traits[:, 0] >= self._traits[pick, 0])] = trial.cost.cores - taken
+            predicted = np.ceil(np.outer(_CROWDINGS, self._loads[:, pick])).sum(1)
+            fitting = _CROWDINGS[predicted == predicted[abs(predicted - taken).argmin()]]
+            missed = trial.cost.cores > self._goal.budget.cores
+            crowding = (
+                max(crowding, fitting[len(fitting) // 2])
+                if missed
+                else np.clip(crowding, fitting[0], fitting[-1])
+            )
+        return np.asarray(others + np.ceil(crowding * self._loads).sum(0))
 
     def _trial(self, plans: Plans, index: int) -> Trial:
         """The plan's program, with wider ranges if it misses the goal and its worst row clips.
