@@ -28,6 +28,7 @@ _THRIFT = 0.03  # where accuracy is sought, energy counts with this power, to br
 _GAIN = 0.9  # wider ranges or finer levels help only if they leave less than this share of an error
 _LUCK = 1.5  # the most by which a program's worst row is taken to be too good
 _CROWDINGS = np.geomspace(1 / 8, 8, 61)  # what a layer may take of a core, over its predicted load
+_OVERESTIMATE = 1.5  # a predicted error of this many times the measured one is not trusted
 _FINER = 0.55  # a plan with this share of another's predicted error is far more precise
 # The share of `max_drop` that the estimate may take. It was off by about 40% (RMS), and on 10,000
 # samples chance moves a loss by 0.1 to 0.2 points.
@@ -74,9 +75,18 @@ class Found(NamedTuple):
 
 def at_period(builder: Builder, period: int) -> Trial:
     """One neuron for each hidden unit, and whatever else pays about as well as a longer period."""
-    plans = builder.plans(Policy((period,), _LIGHT_PRUNING, flexible=False))
-    badness = np.where(plans.allowed, plans.error**2 * plans.joules, np.inf)
-    return builder.trial(plans, int(badness.argmin()))
+
+    def built(pruning: float) -> Trial:
+        plans = builder.plans(Policy((period,), pruning, flexible=False))
+        badness = np.where(plans.allowed, plans.error**2 * plans.joules, np.inf)
+        return builder.trial(plans, int(badness.argmin()))
+
+    trial = built(_LIGHT_PRUNING)
+    # Beside an error that is overestimated, pruning seems free when it is not.
+    if trial.plans.error[trial.index] > _OVERESTIMATE * trial.accuracy.error:
+        whole = built(0)
+        return whole if whole.accuracy.error < _GAIN * trial.accuracy.error else trial
+    return trial
 
 
 def search(builder: Builder, goal: Goal) -> Found:

@@ -12,6 +12,7 @@ from onespike.compiler.ir.maps import Sparse
 from onespike.compiler.ir.spiking import Projection
 from onespike.compiler.passes.importing import import_model
 from onespike.compiler.passes.partial_sums import split_wide_sums
+from onespike.compiler.targets.loihi import building
 from onespike.compiler.targets.loihi.lif import Pulse
 from onespike.compiler.targets.loihi.proof import prove_one_spike
 
@@ -78,6 +79,20 @@ def test_the_proof_covers_the_idle_steps(short_windows):
     stray = Projection("clock", last.name, pulse, Pulse())
     with pytest.raises(GraphError, match="not sure to fire once"):
         prove_one_spike(replace(graph, projections=(*graph.projections, stray)))
+
+
+def test_an_overestimated_error_does_not_excuse_pruning(monkeypatch):
+    model = networks.mlp((20, 40, 3), "Tanh")
+    x = uniform(model, 600)
+    usual, probe = onespike.compile(model, x, period=256), building.probe
+
+    def gloomy(*arguments):
+        found = probe(*arguments)
+        found.truncation[next(iter(found.truncation))] = 1e6
+        return found
+
+    monkeypatch.setattr(building, "probe", gloomy)
+    assert onespike.compile(model, x, period=256).accuracy.error < 3 * usual.accuracy.error
 
 
 def test_a_very_wide_sum_is_split_into_parts():
