@@ -90,7 +90,7 @@ def window_of(population: Population) -> range:
 def _leaky(graph: SpikingGraph, population: Population, lif: Lif) -> Leaky:
     start, steps = frame(population), window_of(population)
     feeds, vth = _feeds(graph, population, start), lif.vth
-    pulses = proof._pulses(graph, population, start).astype(float)
+    pulses = proof.clock_input(graph, population, start).astype(float)
     if lif.du != FORGETFUL:  # a relay that waits on a lasting current; here its synapse waits
         start, vth = steps.start, 1
         feeds = tuple(replace(feed, maps=tuple(map(_of_twos, feed.maps))) for feed in feeds)
@@ -125,9 +125,9 @@ def _feeds(graph: SpikingGraph, population: Population, start: int) -> tuple[Fee
     maps = defaultdict(list)
     for projection in graph.into(population.name):
         if projection.source != CLOCK:
-            first, last = map(int, proof._arrivals(graph, projection, start))
+            first, last = map(int, proof.arrival_phases(graph, projection, start))
             key = projection.source, first, last, projection.closes_loop
-            maps[key].append(proof._in_weight_units(projection))
+            maps[key].append(proof.in_weight_units(projection))
     return tuple(Feed(*key, tuple(same)) for key, same in maps.items())
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from onespike.compiler.analysis.bounds import Interval
-from onespike.compiler.analysis.ranges import _RARITIES, Profile
+from onespike.compiler.analysis.ranges import Profile
 from onespike.compiler.ir.activations import IDENTITY
 from onespike.compiler.ir.maps import Shape
 
@@ -21,12 +21,12 @@ def with_peaks(profile: Profile, shape: Shape) -> Profile:
     scores = shape.positions == 1 and shape.channels > _MANY and profile.activation is IDENTITY
     if not scores or points is None:
         return profile
-    seen = points[len(_RARITIES) : -len(_RARITIES)]  # without the assumed tails
+    seen = profile.seen
     median = points[len(points) // 2]
-    spread = (median - seen[0]).clip(1e-30)  # the lower side, which no peak widens
-    heights = (seen[-1] - median) / spread
+    spread = (median - seen.low).clip(1e-30)  # the lower side, which no peak widens
+    heights = (seen.high - median) / spread
     peak = np.quantile(heights, 0.98)
     if peak < _PEAKED * np.median(heights):
         return profile
     high = np.minimum(median + peak * np.minimum(spread, np.median(spread)), profile.bounds.high)
-    return replace(profile, rare=Interval(seen[0], np.maximum(high, seen[-1])), units=1)
+    return replace(profile, rare=Interval(seen.low, np.maximum(high, seen.high)), units=1)

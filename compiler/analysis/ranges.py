@@ -96,6 +96,12 @@ class Profile:
             units,
         )
 
+    @property
+    def seen(self) -> Interval:
+        """The least and the greatest sum of the data, without the tails that are assumed."""
+        assert self.points is not None
+        return Interval(self.points[len(_RARITIES)], self.points[-1 - len(_RARITIES)])
+
     def deviation(self, function: Callable[[Array], Array] = IDENTITY) -> Array:
         """Each channel's standard deviation of `function` of its sums."""
         assert self.points is not None
@@ -108,8 +114,7 @@ class Profile:
 
         It suits a code whose precision hardly depends on its range.
         """
-        assert self.points is not None
-        seen = Interval(self.points[len(_RARITIES)], self.points[-1 - len(_RARITIES)])
+        seen = self.seen
 
         def cut_to(cap: Interval) -> Interval:
             return Interval(np.fmax(self.bounds.low, cap.low), np.fmin(self.bounds.high, cap.high))

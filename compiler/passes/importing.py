@@ -16,8 +16,9 @@ from onespike.compiler.frontend.tracing import trace
 from onespike.compiler.ir.layers import LayerGraph
 from onespike.compiler.passes.activate_before_max import activate_before_max
 from onespike.compiler.passes.dead_layers import drop_dead_layers
+from onespike.compiler.passes.dead_positions import drop_dead_positions
 
-TIDYING = (drop_dead_layers, activate_before_max)
+TIDYING = (drop_dead_layers, activate_before_max, drop_dead_positions)
 _MOST_TRIES = 16  # of ways in which frames may lie in the inputs
 # Compiling slows faster than layers grow: an unrolled GRU took 17 CPU seconds with 20 steps, and
 # 62 with 56, which is about 500 layers. A denoiser of over 2,000 had no plan after 4 minutes.

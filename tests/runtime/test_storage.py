@@ -7,6 +7,7 @@ import random
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from textwrap import dedent
 
@@ -19,6 +20,7 @@ from onespike.runtime.files import read_arrays, write_arrays, writing
 from onespike.runtime.spk.schema import SCHEMA
 
 KEPT = Path(__file__).parents[1] / "version1"
+SECOND = KEPT.with_name("version2")
 X = np.load(KEPT / "x.npy")
 
 
@@ -46,6 +48,32 @@ def test_a_version_1_recording_verifies():
     report = onespike.verify(program, X, recording=KEPT / "recording.npz")
     assert (report.passed, report.spike_mismatches) == (True, 0)
     assert report.spikes.spikes == len(X) * program.stats.neurons
+
+
+@pytest.mark.parametrize("name", ["pruned", "ideal", "sequence", "state"])
+def test_version_2_programs_give_the_same_spikes(name):
+    program, then = onespike.load(SECOND / f"{name}.spk"), dict(np.load(SECOND / f"{name}.npz"))
+    x = then.pop("x")
+    np.testing.assert_allclose(program.run(x, seed=0), then.pop("y"), atol=1e-6)
+    now = {f"times of {population}": t for population, t in program.trace(x, seed=0).items()}
+    assert now.keys() == then.keys()
+    for key, times in then.items():
+        np.testing.assert_allclose(now[key], times, rtol=0, atol=1e-9)
+
+
+def test_version_2_stores_the_target_and_the_hardware(dense, tmp_path):
+    circuit = dense.program.circuit
+    graph = replace(circuit.graph, hardware=replace(circuit.graph.hardware, cores=3))
+    replace(dense.program, circuit=replace(circuit, graph=graph)).save(tmp_path / "small.spk")
+    header = json.loads(read_arrays(tmp_path / "small.spk", "")["header"].tobytes())
+    assert (header["version"], header["program"]["target"]) == (2, "loihi")
+    assert onespike.load(tmp_path / "small.spk").stats.chip.chips > dense.program.stats.chip.chips
+
+
+def test_a_recording_of_a_version_2_loop_verifies():
+    program, x = onespike.load(SECOND / "state.spk"), np.load(SECOND / "state.npz")["x"]
+    report = onespike.verify(program, x, recording=SECOND / "recording.npz")
+    assert (report.passed, report.spike_mismatches) == (True, 0)
 
 
 def test_a_renamed_field_changes_neither_files_nor_digests(tmp_path):

@@ -94,9 +94,9 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
     period, start = int(graph.period), frame(population)
     opens, closes = (int(step) - start for step in population.window)
     feeds = [p for p in graph.into(population.name) if p.source != CLOCK]
-    arrivals = {_arrivals(graph, feed, start) for feed in feeds}
-    pulses = _pulses(graph, population, start)
-    reach = Reach.of([_in_weight_units(feed) for feed in feeds], population.size)
+    arrivals = {arrival_phases(graph, feed, start) for feed in feeds}
+    pulses = clock_input(graph, population, start)
+    reach = Reach.of([in_weight_units(feed) for feed in feeds], population.size)
     top, unproven = closes - opens, np.zeros(1, bool)
     idle = period // 2 - 1 - top
     if lif.reset_interval != period or arrivals != {(0, top)} or idle < 0 or top < 2:
@@ -120,7 +120,7 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
     total = (reach.up + pulses[0]).ravel()
     if lif.du == FORGETFUL:  # a maximum, a state's gate or a short relay, which counts its inputs
         # Just after power-on, a loop may deliver no spike, or one in every step.
-        looped = sum(_in_weight_units(feed).totals() for feed in feeds if feed.closes_loop)
+        looped = sum(in_weight_units(feed).totals() for feed in feeds if feed.closes_loop)
         least, most = total - looped, total + (period - 1) * looped
         counts = (pulses[0] <= lif.vth) & (lif.vth < least) & (most <= 2 * lif.vth + 1)
         return np.asarray(counts & (total <= chip_of(graph).accumulator) & (opens == 0))
@@ -133,25 +133,25 @@ def _proven(graph: SpikingGraph, population: Population, lif: Lif) -> Array:
     return np.asarray(single & (total == weight) & (on_time and once))
 
 
-def _arrivals(graph: SpikingGraph, projection: Projection, start: int) -> tuple[float, float]:
+def arrival_phases(graph: SpikingGraph, projection: Projection, start: int) -> tuple[float, float]:
     """The first and the last phase in which a projection's spikes can arrive."""
     first, last = graph[projection.source].window or (0, graph.period)
     shift = 1 + projection.delay - start - graph.lanes * graph.period * projection.closes_loop
     return first + shift, last + shift
 
 
-def _pulses(graph: SpikingGraph, population: Population, start: int) -> Array:
+def clock_input(graph: SpikingGraph, population: Population, start: int) -> Array:
     """What the clock gives each neuron in each phase. Its neuron `j` fires at step `j + 1`."""
     pulses = np.zeros((int(graph.period), population.size), np.int32)
     for projection in graph.into(population.name):
         if projection.source == CLOCK:
-            each = _in_weight_units(projection).unrolled()
+            each = in_weight_units(projection).unrolled()
             phases = (each.sources + 2 + int(projection.delay) - start) % len(pulses)
             np.add.at(pulses, (phases, each.targets), each.weights.astype(np.int32))
     return pulses
 
 
-def _in_weight_units(projection: Projection) -> LinearMap:
+def in_weight_units(projection: Projection) -> LinearMap:
     assert isinstance(projection.response, Pulse)
     synapses = projection.synapses
     return synapses.with_weights(synapses.weights * 2.0**projection.response.exponent)
