@@ -121,6 +121,6 @@ def test_a_product_can_be_a_loops_feedback():
 
 def test_too_many_multiplications_are_refused_with_their_number():
     net = Net()
-    graph = imported(net.build({"a": (150, 150), "b": (150, 150)}, net.op("MatMul", "a", "b")))
-    with pytest.raises(ModelError, match="13,545,000 units"):
+    graph = imported(net.build({"a": (200, 200), "b": (200, 200)}, net.op("MatMul", "a", "b")))
+    with pytest.raises(ModelError, match="32,080,000 units"):
         expand_products(graph, {})
