@@ -158,3 +158,20 @@ class Builder:
         copy = Sparse.one_to_one(np.full(source.size, 254, np.int16))
         window = first + self.half + 1, last + self.half + 1
         return self.add(source.shape, neuron, window, [(source, copy, 0, 0)])
+
+
+def mixed(seed, period, channels, first=1):
+    """Every kind of delivery: taps, rows, single synapses and bundles, alone and together."""
+    shape = Shape(3, 4, channels)
+    b = Builder(seed, period, shape, first)
+    x, halved = b.top, Shape(2, 2, channels)
+    wide = b.units(shape, (x, b.conv(x, shape, groups=channels, pads=(1, 1)), 0))
+    taps = b.conv(wide, halved, groups=channels, pads=(1, 1), strides=(2, 2))
+    rows = b.conv(wide, halved, (1, 1), strides=(2, 2))
+    singles = b.sparse(wide, halved.size, 0.01)
+    both = b.units(halved, (wide, taps, 0), (wide, rows, -1), (wide, singles, 0))
+    own = np.arange(both.size * 3)
+    banded = Sparse(b.weights(3, len(own)), own // 3, own, both.size, len(own))
+    band = b.units(Shape(1, 1, len(own)), (both, banded, 0))
+    b.relay(b.units(Shape(1, 1, 9), (band, b.sparse(band, 9, 0.4), -1)))
+    return b

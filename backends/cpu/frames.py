@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from onespike.backends.cpu.dynamics import State, step
 from onespike.backends.cpu.formats import lif_of, raw_bias, scale, scaled, window
 from onespike.compiler.errors import GraphError, MisfireError
-from onespike.compiler.ir.maps import Array, LinearMap
+from onespike.compiler.ir.maps import Array, LinearMap, Sparse
 from onespike.compiler.ir.spiking import CLOCK, Population, Projection, SpikingGraph
 from onespike.compiler.targets.hardware import Chip, chip_of
 from onespike.compiler.targets.loihi.lif import DECAY_ONE, FORGETFUL, RAW, Lif, frame
@@ -82,7 +82,20 @@ class Frame:
         return max((feed.phases.stop for feed in self.feeds), default=0)
 
     @cached_property
-    def _reach(self) -> tuple[Array, Array]:
+    def window(self) -> slice:
+        """The phases in which a neuron may fire."""
+        first, last = window(self.population)
+        return slice(first - self.start, min(last + 1 - self.start, self.period))
+
+    @property
+    def phases(self) -> int:
+        """After these phases, nothing can raise a potential, and so no neuron can fire."""
+        if self.lif.du != FORGETFUL or self.bias.max() > 0:
+            return self.period
+        return max(self.listens, 1 + int(self.pulses.max(initial=0)))
+
+    @cached_property
+    def reach(self) -> tuple[Array, Array]:
         """The sums of each neuron's positive and of its negative weights, both 0 or more."""
         up = down = np.zeros(self.population.size)
         for feed in self.feeds:
@@ -93,13 +106,13 @@ class Frame:
     @property
     def totals(self) -> Array:
         """The sum of each neuron's weights."""
-        return np.asarray((self._reach[0] - self._reach[1]).astype(np.int64))
+        return np.asarray((self.reach[0] - self.reach[1]).astype(np.int64))
 
-    @property
+    @cached_property
     def silent(self) -> int:
         """The first phases, with no pulse, if no input can make a neuron fire in them; else 0."""
         phases, lif = int(self.pulses.min(initial=self.listens)), self.lif
-        rise = RAW * self._reach[0] * _sum_of_decay(lif.du + 1, phases)
+        rise = RAW * self.reach[0] * _sum_of_decay(lif.du + 1, phases)
         highest = rise + self.bias.clip(0) * _sum_of_decay(lif.dv, phases)
         return phases if highest.max() <= RAW * lif.vth else 0
 
@@ -109,7 +122,7 @@ class Frame:
 
         They rest on this: decay only shrinks a value, and a spike only resets a positive one.
         """
-        up, down = self._reach
+        up, down = self.reach
         shared = self.pulses[:, None] < self.listens
         most = np.maximum(up, (shared * up + self.drive).max(0, initial=0))
         least = np.maximum(down, (shared * down - self.drive).max(0, initial=0))
@@ -136,6 +149,25 @@ class Frame:
         arriving, *states = self._extremes
         return arriving > self.chip.accumulator or max(states) > self.chip.potential
 
+    @property
+    def relayed(self) -> int:
+        """The steps by which each neuron repeats its own source's spike, if all do; else 0."""
+        if len(self.feeds) != 1 or self.pulses.size or self.bias.any() or self.can_overflow:
+            return 0
+        (_, synapses, _, shift, arrivals), own = self.feeds[0], np.arange(self.population.size)
+        if not isinstance(synapses, Sparse) or np.ptp(self.totals):
+            return 0
+        if not (np.array_equal(synapses.sources, own) and np.array_equal(synapses.targets, own)):
+            return 0
+        # A neuron rests until its spike arrives, and then does the same whenever that was.
+        lif, weight = self.lif, int(self.totals[0])
+        waits = _response(weight, lif.du, lif.dv, lif.vth, self.period - arrivals.start)
+        if len(waits) != 1:
+            return 0
+        opens, closes = self.window.start - waits[0], self.window.stop - waits[0]
+        fits = opens <= arrivals.start and arrivals.stop <= closes
+        return self.start + shift + waits[0] if fits else 0
+
     def replay(self, times: Array) -> Iterator[State]:
         """Each step in full, unhurried and unbounded, for the sources' firing steps in `times`."""
         u = v = np.zeros((len(times), self.population.size), np.int64)
@@ -149,6 +181,17 @@ class Frame:
             u, v = step(u, v, fired, RAW * arriving, self.bias, self.lif.du, self.lif.dv)
             fired = v > RAW * self.lif.vth
             yield State(self.start + phase, arriving, u, v, fired)
+
+
+@lru_cache(maxsize=64)
+def _response(weight: int, du: int, dv: int, vth: int, steps: int) -> tuple[int, ...]:
+    """The steps, from its arrival on, in which one spike fires a neuron that was at rest."""
+    u = v = zero = np.zeros(1, np.int64)
+    fires = []
+    for now in range(steps):
+        u, v = step(u, v, v > RAW * vth, zero + RAW * weight * (now == 0), zero, du, dv)
+        fires += [now] * int(v[0] > RAW * vth)
+    return tuple(fires)
 
 
 def _feed(graph: SpikingGraph, projection: Projection, start: int) -> Feed:

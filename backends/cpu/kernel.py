@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from onespike.backends.cpu.stepping import LANES, SPIKE, STEPPED, Lanes, step_frame
+from onespike.backends.cpu.leaping import leap
+from onespike.backends.cpu.stepping import SPIKE, step_tile
 from onespike.backends.cpu.synapses import (
     Scratch,
     bundle,
@@ -28,11 +29,12 @@ from onespike.backends.cpu.vectors import (
     Pointer,
     advanced,
     any_of,
+    bits_of,
     gather,
     load,
     pointer,
     set_rounding,
-    store,
+    store_first,
 )
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.jit import inlined, jit
@@ -50,53 +52,88 @@ def simulate(
     rows: Array,
     narrow: Array,
     drives: Array,
+    keys: Array,
     schedule: Array,
 ) -> tuple[int, int]:
     """Complete `times`, which holds the clock's and the given steps, by these `Tables`.
 
     Returns the first sample that misfired and its first such layer, or the number of samples.
+    A `STRIP` of elements past the end of `times` may be read, but is never used.
     """
-    room = listed = taps = 0
+    room = listed = taps = leapt = 0
     for layer in layers:
         room, listed, taps = max(room, layer.room), max(listed, layer.listed), max(taps, layer.taps)
+        leapt = max(leapt, layer.drives if layer.doubt and len(times) >= SLOTS else 0)
     period, block = schedule.shape[1], max(SLOTS, min(len(times), BLOCK))
-    vectors = np.zeros((period + 1 + 2 * taps) * TILE + LINE, np.int16)
-    lists = np.empty(TILE + period + listed + 1 + block * room * (1 + BUNDLE), np.int32)
-    spikes = np.empty(SLOTS * listed + 1, np.int64)
+    buffers = (
+        np.zeros((period + 1 + 2 * taps) * TILE + LINE, np.int16),
+        np.empty(2 * TILE + LINE + period + listed + 1 + block * room * (1 + BUNDLE), np.int32),
+        np.empty(TILE + SLOTS * listed + 1, np.int64),
+        np.empty(SLOTS * listed + STRIP + LINE, np.int16),
+        np.zeros(leapt * TILE + LINE, np.float32),
+    )
     tables = Tables(
-        layers, strips, runs, singles, sources, matrices, rows, narrow, drives, schedule
+        layers, strips, runs, singles, sources, matrices, rows, narrow, drives, keys, schedule
     )
     set_rounding(TO_ZERO)
-    outcome = _blocks(times, tables, vectors, lists, spikes, listed)
+    outcome = _blocks(times, tables, buffers, listed)
     set_rounding(TO_NEAREST)
     return outcome
 
 
 @inlined
-def _blocks(
-    times: Array, tables: Tables, vectors: Array, lists: Array, spikes: Array, listed: int
-) -> tuple[int, int]:
+def _aligned(buffer: Array) -> Pointer:
+    return advanced(pointer(buffer), -np.int64(buffer.ctypes.data) % LINE // buffer.itemsize)
+
+
+@inlined
+def _blocks(times: Array, tables: Tables, buffers: Any, listed: int) -> tuple[int, int]:
     (samples, stride), period = times.shape, tables.schedule.shape[1]
-    inbox = advanced(pointer(vectors), -np.int64(vectors.ctypes.data) % LINE // vectors.itemsize)
-    cursors, starts = advanced(pointer(lists), TILE), advanced(pointer(lists), TILE + period)
-    bundles, taps = advanced(starts, listed + 1), advanced(inbox, (period + 1) * TILE)
-    scratch = Scratch(inbox, pointer(lists), bundles, cursors, pointer(spikes), starts, taps)
+    inbox, tallies, places = _aligned(buffers[0]), _aligned(buffers[1]), pointer(buffers[2])
+    scratch = Scratch(
+        inbox=inbox,
+        taps=advanced(inbox, (period + 1) * TILE),
+        tallies=tallies,
+        sums=advanced(tallies, TILE),
+        cursors=advanced(tallies, 2 * TILE),
+        starts=advanced(tallies, 2 * TILE + period),
+        bundles=advanced(tallies, 2 * TILE + period + listed + 1),
+        places=places,
+        spikes=advanced(places, TILE),
+        remains=_aligned(buffers[3]),
+        drives=_aligned(buffers[4]),
+    )
     done = 0
     while done < samples:
         block = max(1, min((samples - done) // SLOTS * SLOTS, BLOCK))
         steps = advanced(pointer(times), done * stride)
         sample, culprit = block, 0
         for number in range(len(tables.layers)):
-            if tables.layers[number].strips:
-                faulty = _population(steps, stride, block, tables, number, scratch)
+            layer, faulty = tables.layers[number], block
+            if layer.shift:
+                _repeat(steps, stride, block, layer, tables.sources[layer.source].column)
+            elif not layer.strips:
+                faulty = _admit(steps, stride, block, layer)
+            elif layer.doubt and block > 1:
+                faulty = leap(steps, stride, block, tables, number, scratch)
             else:
-                faulty = _admit(steps, stride, block, tables.layers[number])
+                faulty = _population(steps, stride, block, tables, number, scratch)
             if faulty < sample:
                 sample, culprit = faulty, number
         if sample < block:
             return done + sample, culprit
         done += block
     return samples, 0
+
+
+@inlined
+def _repeat(times: Pointer, stride: int, block: int, layer: Any, source: int) -> None:
+    """Relays, which were seen to take the same time whenever their one spike arrives."""
+    for sample in range(block):
+        steps = advanced(times, sample * stride)
+        for at in range(0, layer.neurons, STRIP):
+            later = load(steps, source + at, STRIP) + layer.shift
+            store_first(steps, layer.column + at, later, layer.neurons - at)
 
 
 @inlined
@@ -122,7 +159,7 @@ def _population(
 ) -> int:
     """Simulate one layer for a block of samples. Returns the first that misfired, or `block`."""
     layer, faulty = tables.layers[number], block
-    share = min(block, SLOTS) if layer.sources else block  # spikes are listed for a single tile
+    share = min(block, SLOTS) if layer.listing else block  # spikes are listed for a single tile
     for first in range(0, block, share):
         steps = advanced(times, first * stride)
         for at in range(max(share, SLOTS) * layer.room * (1 + BUNDLE)):
@@ -191,7 +228,7 @@ def _neurons(
     scratch: Scratch, times: Pointer, stride: int, tables: Tables, number: int, strips: Slots
 ) -> None:
     """Make the deliveries that take a whole tile at once, and step it through its frame."""
-    layer, schedule = tables.layers[number], tables.schedule[number]
+    layer = tables.layers[number]
     if layer.taps:
         deliver_taps(scratch, times, stride, strips, layer, tables)
     own = tables.strips[layer.strip :]
@@ -199,13 +236,9 @@ def _neurons(
     if layer.sparing:
         totals = a.total * STRIP, b.total * STRIP, c.total * STRIP, d.total * STRIP
         deliver_rest(scratch.inbox, gather(pointer(tables.rows), totals, STRIP), layer)
-    drives = pointer(tables.drives)
+    drives, schedule = pointer(tables.drives), tables.schedule[number]
     at = a.drive * STRIP, b.drive * STRIP, c.drive * STRIP, d.drive * STRIP
-    for lane in range(0, TILE, LANES):
-        inbox, tallies = advanced(scratch.inbox, lane), advanced(scratch.tallies, lane)
-        lanes = Lanes(inbox, tallies, drives, at[:STEPPED], pointer(schedule), len(schedule))
-        step_frame(lanes, layer)
-        at = at[STEPPED:] + at[:STEPPED]
+    step_tile(scratch.inbox, scratch.tallies, drives, at, schedule, layer)
 
 
 @inlined
@@ -214,15 +247,7 @@ def _collect(tallies: Pointer, times: Pointer, strip: Any, layer: Any) -> bool:
 
     Such a neuron gets a step inside the window, lest its spike be delivered outside the inbox.
     """
-    start, first, last = layer.start - SPIKE, layer.first, layer.last
-    if strip.neurons == STRIP:
-        steps = load(tallies, 0, STRIP) + start
-        wrong = (steps < first) | (steps > last)
-        store(times, strip.column, np.where(wrong, first, steps))
-        return bool(any_of(wrong))
-    misfired = False
-    for lane in range(strip.neurons):
-        inside = min(max(tallies[lane] + start, first), last)
-        misfired |= inside != tallies[lane] + start
-        times[strip.column + lane] = inside
-    return misfired
+    steps = load(tallies, 0, STRIP) + (layer.start - SPIKE)
+    wrong = (steps < layer.first) | (steps > layer.last)
+    store_first(times, strip.column, np.where(wrong, layer.first, steps), strip.neurons)
+    return bool(bits_of(wrong) & (1 << strip.neurons) - 1)

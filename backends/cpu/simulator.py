@@ -12,6 +12,7 @@ from onespike.backends.cpu.clock import run_clock
 from onespike.backends.cpu.formats import window
 from onespike.backends.cpu.frames import Frame
 from onespike.backends.cpu.plan import plan
+from onespike.backends.cpu.tables import STRIP
 from onespike.compiler.errors import GraphError, InputError, MisfireError
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.spiking import CLOCK, Given, Population, SpikingGraph
@@ -26,7 +27,7 @@ class Fault(NamedTuple):
 
 
 class Simulator:
-    """Steps every neuron through every sample. Threads may share one; `run` releases the GIL."""
+    """Takes every neuron through every sample. Threads may share one; `run` releases the GIL."""
 
     def __init__(self, graph: SpikingGraph) -> None:
         self.graph, self._chip = graph, chip_of(graph)
@@ -72,7 +73,8 @@ class Simulator:
 
     def _start(self, given: Mapping[str, Array]) -> Array:
         samples = len(next(iter(given.values()), ()))
-        times = np.empty((samples, self._neurons), self._type)
+        padded = np.empty(samples * self._neurons + STRIP, self._type)  # as the kernel needs
+        times = padded[:-STRIP].reshape(samples, self._neurons)
         times[:, self.graph.columns.get(CLOCK, slice(0))] = self._clock
         for population in self._inputs:
             steps, columns = given.get(population.name), self.graph.columns[population.name]

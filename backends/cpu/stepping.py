@@ -19,9 +19,11 @@ from onespike.backends.cpu.vectors import (
     advanced,
     gather,
     load,
+    pointer,
     store,
     truncated,
 )
+from onespike.compiler.ir.maps import Array
 from onespike.compiler.jit import called, inlined
 from onespike.compiler.targets.loihi.lif import DECAY_ONE, FORGETFUL, RAW
 
@@ -30,7 +32,7 @@ STEPPED = SLOTS if ROOMY else SLOTS // 2  # the slots whose state the registers 
 LANES = STEPPED * STRIP
 
 
-class Lanes(NamedTuple):
+class _Lanes(NamedTuple):
     """The part of a tile that is stepped at a time."""
 
     inbox: Pointer
@@ -38,11 +40,26 @@ class Lanes(NamedTuple):
     drives: Pointer
     at: tuple[int, ...]  # where each slot's drives begin
     schedule: Pointer
-    period: int
+
+
+@inlined
+def step_tile(
+    inbox: Pointer,
+    tallies: Pointer,
+    drives: Pointer,
+    at: tuple[int, ...],
+    schedule: Array,
+    layer: Any,
+) -> None:
+    """Empty the inbox, and tally each neuron's spikes. The slots have their drives `at` these."""
+    for lane in range(0, TILE, LANES):
+        own = advanced(inbox, lane), advanced(tallies, lane)
+        _step_lanes(_Lanes(*own, drives, at[:STEPPED], pointer(schedule)), layer)
+        at = at[STEPPED:] + at[:STEPPED]
 
 
 @called
-def step_frame(lanes: Lanes, layer: Any) -> None:
+def _step_lanes(lanes: _Lanes, layer: Any) -> None:
     """The same neuron in every branch: constants let the compiler drop what a kind does not use."""
     if layer.du == FORGETFUL and layer.dv:
         _frame(lanes, layer, False, True)
@@ -55,12 +72,12 @@ def step_frame(lanes: Lanes, layer: Any) -> None:
 
 
 @inlined
-def _frame(lanes: Lanes, layer: Any, lasting: bool, leaky: bool) -> None:
-    """Empty the inbox, and tally each neuron's spikes. A `lasting` current outlives its step.
+def _frame(lanes: _Lanes, layer: Any, lasting: bool, leaky: bool) -> None:
+    """A `lasting` current outlives its step.
 
     The three loops take the same step. The first and the last leave out what cannot happen in them.
     """
-    inbox, tallies, drives, at, schedule, period = lanes
+    (inbox, tallies, drives, at, schedule), phases = lanes, layer.phases
     bias, tally = gather(drives, at, STRIP), load(tallies, 0, LANES) * 0
     u = v = zero = np.where(tally > 0, bias, 0)
     threshold = zero + layer.threshold
@@ -76,11 +93,11 @@ def _frame(lanes: Lanes, layer: Any, lasting: bool, leaky: bool) -> None:
         store(inbox, phase * TILE, tally * 0)
         tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
         u, v = _step(u, v, v > threshold, drive, *kind)
-    for phase in range(layer.listens, period):
+    for phase in range(layer.listens, phases):
         drive = gather(advanced(drives, schedule[phase] * STRIP), at, STRIP)
         tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
         u, v = _step(u, v, v > threshold, drive, *kind)
-    store(tallies, 0, np.where(v > threshold, tally + (SPIKE + period - 1), tally))
+    store(tallies, 0, np.where(v > threshold, tally + (SPIKE + phases - 1), tally))
 
 
 @inlined

@@ -41,6 +41,10 @@ class Scratch(NamedTuple):
     spikes: Pointer  # listed for the samples of a tile, in the order of their neurons
     starts: Pointer  # for each listed neuron, the number of spikes before its own
     taps: Pointer  # `(taps, 2, TILE)`: phases and weights
+    remains: Pointer  # this and the rest are for leaps: `(SLOTS, listed)`
+    sums: Pointer  # `(TILE,)`
+    places: Pointer  # in the firing steps, of the neuron that waits in each lane
+    drives: Pointer  # of those neurons, laid out as for four strips
 
 
 @inlined
@@ -54,7 +58,7 @@ def list_spikes(
 ) -> None:
     """List the spikes after the earliest phase, for runs of rows. Each sample has its own slot."""
     spikes, starts, top, listed = scratch.spikes, scratch.starts, 0, 0
-    for source in tables.sources[layer.source : layer.source + layer.sources]:
+    for source in tables.sources[layer.source : layer.source + layer.listing]:
         steps, earliest = advanced(times, source.column), layer.earliest - source.shift
         neurons, start = source.neurons, source.shift * TILE + (listed * STRIP << _PLACE)
         for neuron in range(neurons):
@@ -92,7 +96,7 @@ def deliver_singles(
     """The spikes of some samples, each to its own slot, by a strip's single synapses."""
     for index in range(strip.singles, strip.taps):
         run = tables.runs[index]
-        phases, steps = advanced(inbox, run.shift * TILE), advanced(times, run.source)
+        phases, steps = advanced(inbox, run.shift * TILE), advanced(times, run.column)
         for single in tables.singles[run.first : run.first + run.length]:
             source, lane, weight = single.source, advanced(phases, single.lane), single.weight
             for slot in range(samples):
@@ -116,7 +120,7 @@ def deliver_taps(
         )
         for tap in range(layer.taps):
             run, at = tables.runs[first + tap], 2 * tap * TILE + slot * STRIP
-            store(taps, at, load(steps, run.source, STRIP) + run.shift)
+            store(taps, at, load(steps, run.column, STRIP) + run.shift)
             store(taps, at + TILE, load(pointer(tables.rows), run.first * STRIP, STRIP))
     latest = load(taps, 0, TILE)
     for tap in range(1, layer.taps):
@@ -157,12 +161,7 @@ def _lists(bundles: Pointer, sample: int, layer: Any, matrix: Any) -> tuple[Poin
 @inlined
 def _later(steps: Pointer, count: int, step: int) -> int:
     """A bit for each of the first `count` spikes, up to `STRIP` of them, that is after `step`."""
-    if count >= STRIP:
-        return int(bits_of(load(steps, 0, STRIP) > step))
-    bits = 0
-    for lane in range(count):
-        bits |= (steps[lane] > step) << lane
-    return bits
+    return int(bits_of(load(steps, 0, STRIP) > step) & (1 << min(count, STRIP)) - 1)
 
 
 @inlined
@@ -228,3 +227,43 @@ def _deliver_bundle(
         one, other = pairs[pair] >> 32, pairs[pair] & 0xFFFFFFFF
         total = total + load(rows, one, STRIP) + load(rows, other, STRIP)
     _add(advanced(inbox, slot * STRIP), phases[slot * apart], total * scale)
+
+
+@inlined
+def deliver_to_lane(
+    inbox: Pointer, times: Pointer, index: int, lane: int, layer: Any, tables: Tables
+) -> None:
+    """To `inbox[phase * TILE]`, one sample's spikes for one neuron of the layer's strip `index`.
+
+    The earliest phase gets the neuron's total weight, which `deliver_rest` must then correct.
+    """
+    strip, rows = tables.strips[layer.strip + index], advanced(pointer(tables.rows), lane)
+    for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
+        first = matrix.narrow + index * (1 + matrix.sources) + 1
+        weights = advanced(pointer(tables.narrow), first * STRIP + lane)
+        steps = advanced(times, matrix.column)
+        _deliver_column(inbox, steps, matrix.sources, matrix.shift, weights, matrix.scale, layer)
+    for at in range(strip.rows, strip.singles):
+        run = tables.runs[at]
+        steps, own = advanced(times, run.column), advanced(rows, run.first * STRIP)
+        _deliver_column(inbox, steps, run.length, run.shift, own, 1, layer)
+    for run in tables.runs[strip.singles : strip.taps]:
+        for single in tables.singles[run.first : run.first + run.length]:
+            if single.lane == lane:
+                inbox[(times[run.column + single.source] + run.shift) * TILE] += single.weight
+    for run in tables.runs[strip.taps : strip.taps + layer.taps]:
+        inbox[(times[run.column + lane] + run.shift) * TILE] += rows[run.first * STRIP]
+    inbox[layer.earliest * TILE] = rows[strip.total * STRIP]
+
+
+@inlined
+def _deliver_column(
+    inbox: Pointer, steps: Pointer, count: int, shift: int, weights: Pointer, scale: int, layer: Any
+) -> None:
+    """The spikes of neighbouring neurons, by one lane of consecutive rows."""
+    phases = advanced(inbox, shift * TILE)
+    for first in range(0, count, STRIP):
+        left = _later(advanced(steps, first), count - first, layer.earliest - shift)
+        while left:
+            source, left = first + lowest_bit(left), left & (left - 1)
+            phases[steps[source] * TILE] += weights[source * STRIP] * scale

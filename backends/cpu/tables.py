@@ -18,6 +18,8 @@ TILE = SLOTS * STRIP
 BLOCK = 32  # samples that pass through a strip while its weights are in the cache
 BUNDLE = 4  # spikes of one phase whose rows are summed in registers
 LINE = 64  # bytes; a vector that straddles two cache lines costs double
+WHOLE = 1 << 16  # in a leap, what is left of a spike counts in parts of this
+PHASE_BITS = 7  # beside a margin of 25 bits, these number the phases of a leap's window
 
 Slots = tuple[int, int, int, int]
 
@@ -33,6 +35,8 @@ class Layer(NamedTuple):
     silent: int = 0  # phases in which no neuron can fire
     earliest: int = 0  # the first phase in which spikes of other layers can arrive
     listens: int = 0  # phases in which spikes of other layers can arrive
+    phases: int = 0  # after which no neuron can fire
+    drives: int = 0  # rows for each strip
     du: int = 0
     dv: int = 0
     threshold: int = 0  # raw
@@ -40,13 +44,16 @@ class Layer(NamedTuple):
     strips: int = 0
     packs: int = 1  # samples that can share a slot for its last strip, side by side
     sparing: int = 0  # whether deliveries leave out the spikes of the earliest phase
-    source: int = 0  # the first of those whose spikes it lists
+    source: int = 0  # its first, of one for each projection
     sources: int = 0
-    listed: int = 0  # the neurons of them all
+    listing: int = 0  # the sources, from the first on, whose spikes are listed for runs of rows
+    listed: int = 0  # the neurons of all its sources
     taps: int = 0  # for each strip
     matrix: int = 0  # its first
     matrices: int = 0
     room: int = 0  # for the bundles of all of them
+    doubt: int = 0  # of a landing, in raw units; 0 if it does not leap
+    shift: int = 0  # if not 0, each neuron fires this long after its own neuron of the source
 
 
 class Strip(NamedTuple):
@@ -59,18 +66,20 @@ class Strip(NamedTuple):
     taps: int
     total: int  # the sum of all its weights, in `rows`
     drive: int  # its first row of drives, which is the bias alone
+    offset: int  # in `keys`: the row that takes a leap's sums to its highest landings
+    keys: int  # its first row of crossings there
 
 
 class Run(NamedTuple):
     """Synapses onto one strip, by which step `t` arrives in phase `t + shift`. There are 3 kinds:
 
-    - `length` neighbouring neurons from `source` on, which counts within the layer's listed
-      neurons, have consecutive `rows` from `first` on;
-    - `length` consecutive `singles` from `first` on count their sources from the column `source`;
-    - a tap joins the column `source + i` to lane `i`, by lane `i` of the row `first`.
+    - `length` neighbouring neurons from `source` on have consecutive `rows` from `first` on;
+    - `length` consecutive `singles` from `first` on count their sources from `source`;
+    - a tap joins the neuron `source + i` to lane `i`, by lane `i` of the row `first`.
     """
 
-    source: int
+    source: int  # counts through the neurons of its layer's sources
+    column: int  # the same neuron in the firing steps
     length: int
     first: int
     shift: int
@@ -80,7 +89,7 @@ SINGLE = np.dtype([("source", np.int32), ("lane", np.int16), ("weight", np.int16
 
 
 class Source(NamedTuple):
-    """A population whose spikes are listed, for runs of rows."""
+    """The population at the start of a projection."""
 
     column: int
     neurons: int
@@ -93,6 +102,7 @@ class Matrix(NamedTuple):
     The last strip stands once for each of its layer's `packs`, in the lanes that it then takes.
     """
 
+    source: int  # as for a `Run`
     column: int
     sources: int
     shift: int
@@ -109,9 +119,10 @@ class Tables(NamedTuple):
     singles: Array  # of `SINGLE`
     sources: Array  # of `Source`
     matrices: Array  # of `Matrix`
-    rows: Array  # `(rows, STRIP)`, of 16 bits
+    rows: Array  # `(rows, STRIP)`, of 16 bits; row 0 has no weights
     narrow: Array  # `(rows, STRIP)`, of 8 bits
     drives: Array  # `(rows, STRIP)`: the raw bias plus what the clock delivers in some phase
+    keys: Array  # `(rows, STRIP)`, of 32 bits; a crossing is negated, above its phase's bits
     schedule: Array  # `(layers, period)`: which of a strip's rows of drives each phase takes
 
 

@@ -7,7 +7,7 @@ vectors into whatever registers the processor has, so the code is the same on ev
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -52,7 +52,7 @@ def _convert(builder: Any, value: Any, kind: Any) -> Any:
     whole = isinstance(value.type, ir.VectorType)
     lane, wanted = (value.type.element, kind.llvm) if whole else (value.type, kind.llvm.element)
     if not isinstance(lane, ir.IntType):
-        value = builder.fptrunc(value, wanted)
+        value = (builder.fptrunc if kind.real else builder.fptosi)(value, wanted)
     elif kind.real:
         value = builder.sitofp(value, wanted)
     else:
@@ -89,6 +89,9 @@ _define(operator.add, "add", "fadd")
 _define(operator.sub, "sub", "fsub")
 _define(operator.mul, "mul", "fmul")
 _define(operator.or_, "or_")
+_define(operator.and_, "and_")
+_define(operator.lshift, "shl")
+_define(operator.rshift, "ashr")
 _define(operator.lt, "<")
 _define(operator.eq, "==")
 _define(operator.ge, ">=")
@@ -112,6 +115,20 @@ def _instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 def _address(builder: Any, start: Any, index: Any, kind: VectorType) -> Any:
     return builder.bitcast(builder.gep(start, [index]), kind.llvm.as_pointer())
+
+
+def _picked(builder: Any, vector: Any, lanes: Iterable[int], then: Any = None) -> Any:
+    """These lanes of a vector, in this order. They count on into the vector `then`."""
+    order = list(lanes)
+    return builder.shuffle_vector(vector, then or vector, VectorType(32, len(order)).llvm(order))
+
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    """Vectors end to end. They number a power of two."""
+    while len(parts) > 1:
+        both, pairs = range(2 * parts[0].type.count), zip(parts[::2], parts[1::2], strict=True)
+        parts = [_picked(builder, left, both, right) for left, right in pairs]
+    return parts[0]
 
 
 @_instruction
@@ -156,12 +173,7 @@ def gather(typing: Any, start: Any, indices: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         places = cgutils.unpack_tuple(builder, operands[1])
         parts = [builder.load(_address(builder, operands[0], at, piece), align=1) for at in places]
-        while len(parts) > 1:
-            order = list(range(2 * parts[0].type.count))
-            both = VectorType(32, len(order)).llvm(order)
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [builder.shuffle_vector(left, right, both) for left, right in pairs]
-        return parts[0]
+        return _joined(builder, parts)
 
     return VectorType.of(start, piece.lanes * indices.count)(start, indices, lanes), build
 
@@ -176,6 +188,55 @@ def store(typing: Any, start: Any, index: Any, vector: Any) -> Any:
         builder.store(_convert(builder, operands[2], kind), address, align=1)
 
     return types.void(start, types.intp, vector), build
+
+
+@_instruction
+def store_first(typing: Any, start: Any, index: Any, vector: Any, count: Any) -> Any:
+    """`start[index : index + count] = vector[:count]`, of integers; all if `count` is more."""
+    kind = VectorType.of(start, vector.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        address = _address(builder, operands[0], operands[1], kind)
+        value, count = _convert(builder, operands[2], kind), operands[3]
+        short = builder.icmp_signed("<", count, count.type(kind.lanes))
+        with builder.if_else(short) as (few, full):
+            with few:
+                lanes = kind.llvm(list(range(kind.lanes)))
+                mask = builder.icmp_signed("<", lanes, _convert(builder, count, kind))
+                name = f"llvm.masked.store.v{kind.lanes}i{kind.bits}.p0"
+                _call(builder, name, ir.VoidType(), value, address, cgutils.int32_t(1), mask)
+            with full:
+                builder.store(value, address, align=1)
+
+    return types.void(start, types.intp, vector, types.intp), build
+
+
+@_instruction
+def weighed(typing: Any, rows: Any, start: Any, indices: Any) -> Any:
+    """`rows[:half] * start[at] + rows[half:] * start[at + 1]` for each index, end to end.
+
+    The results have 32 bits. For factors of 16, x86 has one instruction that does all of this.
+    """
+    lanes, wide = range(rows.lanes), VectorType(32, rows.lanes)
+    half, two = rows.lanes // 2, VectorType.of(start, 2)
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        woven, parts = _picked(builder, operands[0], (i // 2 + i % 2 * half for i in lanes)), []
+        for at in cgutils.unpack_tuple(builder, operands[2]):
+            pair = builder.load(_address(builder, operands[1], at, two), align=1)
+            factors = _picked(builder, pair, (i % 2 for i in lanes))
+            products = builder.mul(_convert(builder, woven, wide), _convert(builder, factors, wide))
+            parts.append(builder.add(*(_picked(builder, products, lanes[i::2]) for i in (0, 1))))
+        return _joined(builder, parts)
+
+    return VectorType(32, half * indices.count)(rows, start, indices), build
+
+
+@_instruction
+def whole(typing: Any, vector: Any) -> Any:
+    """Floats as 32-bit integers, without their fractions."""
+    kind = VectorType(32, vector.lanes)
+    return kind(vector), lambda _, builder, __, operands: _convert(builder, operands[0], kind)
 
 
 @_instruction
@@ -198,9 +259,9 @@ def set_rounding(typing: Any, mode: Any) -> Any:
     return types.void(types.int32), build
 
 
-def _call(builder: Any, name: str, result: Any, operand: Any) -> Any:
-    kind = ir.FunctionType(result, [operand.type])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [operand])
+def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
 @_instruction

@@ -9,14 +9,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from loihi_oracle import Builder, firing_steps, lif, stream
+from loihi_oracle import Builder, firing_steps, lif, mixed, stream
 
-from onespike.backends.cpu import vectors
+from onespike.backends.cpu import plan, vectors
 from onespike.backends.cpu.simulator import Simulator
 from onespike.compiler.errors import GraphError, InputError, MisfireError
 from onespike.compiler.ir.maps import Dense, Shape, Sparse
 from onespike.compiler.ir.spiking import Projection, Window
 from onespike.compiler.targets.loihi.lif import Pulse
+
+
+@pytest.fixture(autouse=True)
+def never_leap(monkeypatch):
+    """Leaps have tests of their own, and would leave little here to be stepped."""
+    monkeypatch.setattr(plan._Feeds, "gain_by_leaping", lambda *_: False)
 
 
 def flat(size):
@@ -58,23 +64,6 @@ def test_convolutions(seed):
     agree(b, 5)
 
 
-def mixed(seed, period, channels, first=1):
-    """Every kind of delivery: taps, rows, single synapses and bundles, alone and together."""
-    shape = Shape(3, 4, channels)
-    b = Builder(seed, period, shape, first)
-    x, halved = b.top, Shape(2, 2, channels)
-    wide = b.units(shape, (x, b.conv(x, shape, groups=channels, pads=(1, 1)), 0))
-    taps = b.conv(wide, halved, groups=channels, pads=(1, 1), strides=(2, 2))
-    rows = b.conv(wide, halved, (1, 1), strides=(2, 2))
-    singles = b.sparse(wide, halved.size, 0.01)
-    both = b.units(halved, (wide, taps, 0), (wide, rows, -1), (wide, singles, 0))
-    own = np.arange(both.size * 3)
-    banded = Sparse(b.weights(3, len(own)), own // 3, own, both.size, len(own))
-    band = b.units(flat(len(own)), (both, banded, 0))
-    b.relay(b.units(flat(9), (band, b.sparse(band, 9, 0.4), -1)))
-    return b
-
-
 @pytest.mark.parametrize(("period", "channels"), [(8, 17), (32, 32), (16, 70), (256, 20)])
 def test_every_kind_of_delivery(period, channels):
     b = mixed(period, period, channels)
@@ -82,7 +71,7 @@ def test_every_kind_of_delivery(period, channels):
     tables = Simulator(b.graph())._tables
     assert tables.layers["taps"].any() == (period <= 128)
     assert tables.singles.size
-    assert tables.layers["sources"][[2, 3]].all()
+    assert tables.layers["listing"][[2, 3]].all()
     assert tables.layers["matrices"].nonzero()[0].tolist() == [4]
 
 
@@ -107,8 +96,9 @@ def test_steps_past_16_bits(late):
 
 @pytest.mark.skipif(not vectors.ROOMY, reason="the other tests have run the narrower code")
 def test_the_code_for_avx2():
-    chosen = "delivery or convolutions or any_neuron or every_lane or every_bit"
-    command = [sys.executable, "-m", "pytest", __file__, "-k", chosen]
+    chosen = "delivery or convolutions or any_neuron or every_lane or every_bit or leap"
+    files = __file__, __file__.replace("test_cpu.py", "test_cpu_shortcuts.py")
+    command = [sys.executable, "-m", "pytest", *files, "-k", chosen]
     haswell = {**os.environ, "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
     ran = subprocess.run(command, env=haswell, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout
