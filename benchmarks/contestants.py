@@ -4,6 +4,7 @@ They give the seconds for a sample, `batched` and `single`, and the error agains
 """
 
 import pickle
+import time
 import timeit
 import tracemalloc
 from collections.abc import Callable
@@ -16,30 +17,40 @@ import numpy as np
 
 from onespike.compiler.errors import SaturationError
 from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.ports import layer_values
 
 Timing = dict[str, float]
 
 _SPIKES = 3 * 10**7  # in the samples of one timed call
+_TURNS = 7
 _CALIBRATION = 300
 _COMPARED = 256  # samples that the peers run, and on which error is measured
 
 
 def prepare(folder: Path, network: str, inputs: Path | None, period: int) -> str:
     from benchmarks import shapes
-    from onespike import compile
+    from onespike import compile, load
 
     model = network if inputs else getattr(shapes, network)()
     x = np.load(inputs) if inputs else shapes.samples(model, 2000)
-    program = compile(model, x[:_CALIBRATION], period=period)
+    stored = network.endswith(".spk")
+    program = load(network) if stored else compile(model, x[:_CALIBRATION], period=period)
+    if program.source.state:
+        raise SystemExit(f"{network} has state; time it with benchmarks.streams")
     (port,), stats = program.circuit.inputs, program.stats
-    x = np.resize(x, (max(_COMPARED, min(_SPIKES // stats.neurons, 10**6)), *port.shape))
+    x = np.resize(x, (max(_COMPARED, min(_SPIKES // spikes(program), 10**6)), *port.shape))
     np.save(folder / "x.npy", x.astype(np.float32))
     want = program.source.scores({port.name: x[:_COMPARED]})
     (folder / "program").write_bytes(pickle.dumps((program, want)))
     return (
-        f"{network}: period {period}, {stats.neurons:,} neurons, {stats.synapses:,} synapses, "
-        f"{len(x):,} samples"
+        f"{network}: period {stats.period}, {stats.neurons:,} neurons, "
+        f"{stats.synapses:,} synapses, {len(x):,} samples"
     )
+
+
+def spikes(program: Any) -> int:
+    """Those of one sample, over all its frames."""
+    return program.stats.neurons * program.circuit.inputs[0].frames
 
 
 def _read(folder: Path) -> tuple[Any, dict[str, Array], Array]:
@@ -51,6 +62,12 @@ def _best(call: Callable[[], object], seconds: float = 3.0) -> float:
     call()
     first = timeit.timeit(call, number=1)
     return min(first, *timeit.repeat(call, number=1, repeat=max(2, int(seconds / first))))
+
+
+def in_turns(calls: list[Callable[[], object]]) -> Array:
+    """Each call's least CPU time. They take turns, so that ratios hold on a busy machine."""
+    timers = [timeit.Timer(call, timer=time.process_time) for call in calls]
+    return np.min([[timer.timeit(1) for timer in timers] for _ in range(_TURNS)], 0)
 
 
 def _single(call: Callable[[Array], object], x: Array) -> float:
@@ -72,7 +89,7 @@ def run_checked(program: Any, x: Array) -> None:
 def onespike(folder: Path) -> Timing:
     """All of `program.run` but for its comparison with onnxruntime, which `checked` includes."""
     program, want, x = _read(folder)
-    got = program.scores(program.simulator.run(program.encode(x[:_COMPARED])))
+    got = program.score(program.samples(x[:_COMPARED]))
     return {
         "batched": _best(partial(program.run, x, saturate=True)) / len(x),
         "checked": _best(partial(run_checked, program, x)) / len(x),
@@ -81,14 +98,18 @@ def onespike(folder: Path) -> Timing:
     }
 
 
-def in_onnxruntime(program: Any) -> Callable[[Array, int], None]:
-    """The function that runs samples through the source model in batches of a size."""
+def session_of(program: Any) -> Any:
+    """The source model in onnxruntime, on one thread."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(program.source.model, options)
-    name = program.source.inputs[0].name
+    return onnxruntime.InferenceSession(program.source.model, options)
+
+
+def in_onnxruntime(program: Any) -> Callable[[Array, int], None]:
+    """The function that runs samples through the source model in batches of a size."""
+    session, name = session_of(program), program.source.inputs[0].name
 
     def in_batches(x: Array, size: int) -> None:
         for start in range(0, len(x), size):
@@ -118,11 +139,12 @@ def _peer(simulate: str, folder: Path) -> Timing:
     from benchmarks import peers
 
     program, want, x = _read(folder)
-    (port,), given = program.circuit.outputs, program.encode(x[:_COMPARED])
-    seconds, times = getattr(peers, simulate)(program.circuit.graph, given, port.layer)
+    circuit, (port,) = program.circuit, program.circuit.outputs
+    inputs = layer_values(circuit.inputs, program.samples(x[:_COMPARED]))
+    seconds, times = getattr(peers, simulate)(circuit, inputs, port.layer)
     code = program.circuit.codes[port.layer]
     got = {port.name: port.scores(code.decode(times.clip(*code.window)))}
-    return {"batched": seconds, "error": _error(program, got, want)}
+    return {"batched": seconds * port.frames, "error": _error(program, got, want)}
 
 
 brian2 = partial(_peer, "in_brian2")

@@ -9,8 +9,6 @@ import os
 os.environ.update(NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
 import argparse
-import time
-import timeit
 from functools import partial
 from pathlib import Path
 
@@ -18,14 +16,13 @@ import numpy as np
 
 import onespike
 from benchmarks import shapes
-from benchmarks.contestants import batch_sizes, in_onnxruntime, run_checked
+from benchmarks.contestants import batch_sizes, in_onnxruntime, in_turns, run_checked, spikes
 from onespike.compiler.ir.maps import Array
 
-NETWORKS = ["dense", "pruned", "conv", "resnet", "grouped", "separable", "inverted"]
+NETWORKS = ["dense", "pruned", "conv", "resnet", "grouped", "separable", "inverted", "gru"]
 
 _CALIBRATION = 256
 _SPIKES = 10**7  # in the samples of one timed call
-_TURNS = 7
 
 
 def main() -> None:
@@ -65,15 +62,11 @@ def prepared(network: str, period: int) -> tuple[onespike.Program, Array]:
 
 def measured(program: onespike.Program, x: Array) -> list[float]:
     """Microseconds a sample: unchecked, checked, and in onnxruntime at each batch size."""
-    x = x[: max(32, _SPIKES // program.stats.neurons)]
+    x = x[: max(32, _SPIKES // spikes(program))]
     plain = in_onnxruntime(program)
     calls = [partial(program.run, x, saturate=True), partial(run_checked, program, x)]
     calls += [partial(plain, x, size) for size in batch_sizes(program)]
-    turns = [
-        [timeit.timeit(call, timer=time.process_time, number=1) for call in calls]
-        for _ in range(_TURNS)
-    ]
-    return list(1e6 * np.min(turns, 0) / len(x))
+    return list(1e6 * in_turns(calls) / len(x))
 
 
 if __name__ == "__main__":

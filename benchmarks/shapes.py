@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, helper
 
 from onespike.compiler.ir.maps import Array
 
@@ -100,6 +100,36 @@ def grouped() -> ModelProto:
     return net.model(
         (3, 16, 16), net.dense(net.op("Flatten", net.op("GlobalAveragePool", x)), 64, 10)
     )
+
+
+def _cell(net: Any, gates: int, inputs: int, units: int) -> list[Array]:
+    """A recurrent node's weights for its input and its state, and its biases."""
+    weights = [net.rng.normal(0, 1.5 / np.sqrt(n), (1, gates * units, n)) for n in (inputs, units)]
+    return [*weights, net.rng.normal(0, 0.2, (1, 2 * gates * units))]
+
+
+def gru() -> ModelProto:
+    """A GRU of 128 over 28 frames of 28 values, and ten classes from its last state."""
+    net = Builder()
+    x = net.op("Transpose", "x", perm=[1, 0, 2])
+    states = net.op("GRU", x, *_cell(net, 3, 28, 128), hidden_size=128, linear_before_reset=1)
+    last = net.op("Reshape", net.op("Gather", states, np.array(27)), [-1, 128])
+    return net.model((28, 28), net.dense(last, 128, 10))
+
+
+def lstm() -> tuple[ModelProto, dict[str, str]]:
+    """One frame of an LSTM of 128, from 64 values to a mask for them; and its `state` option."""
+    net, state = Builder(), {"next_h": "h", "next_c": "c"}
+    x = net.op("Unsqueeze", "x", [0])
+    net.op("LSTM", x, *_cell(net, 4, 64, 128), "", *state.values(), hidden_size=128)
+    net.nodes[-1].output[:] = ["", *state]
+    mask = net.op("Sigmoid", net.dense(net.op("Squeeze", "next_h", [0]), 128, 64))
+    model = net.model((64,), mask)
+    for ends, names in (model.graph.input, state.values()), (model.graph.output, state):
+        ends.extend(
+            helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, "samples", 128]) for n in names
+        )
+    return model, state
 
 
 def samples(model: ModelProto, count: int) -> Array:

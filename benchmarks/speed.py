@@ -14,20 +14,20 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-PERIODS = {"dense": 128, "conv": 32, "resnet": 128}
+PERIODS = {"dense": 128, "conv": 32, "resnet": 128, "gru": 64}
 PEERS = ["brian2", "snntorch"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("networks", nargs="*", help=f"of {list(PERIODS)} (all), or an ONNX file")
-    parser.add_argument("--inputs", type=Path, help="a .npy file of samples, for an ONNX file")
+    parser.add_argument("networks", nargs="*", help=f"of {list(PERIODS)} (all), or .onnx or .spk")
+    parser.add_argument("--inputs", type=Path, help="a .npy file of samples, for such a file")
     parser.add_argument("--period", type=int, help="for an ONNX file, 32 unless given")
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="both, or none for resnet")
     arguments = parser.parse_args()
     for network in arguments.networks or PERIODS:
         if network not in PERIODS and not arguments.inputs:
-            parser.error(f"{network} is none of {list(PERIODS)}; an ONNX file needs --inputs")
+            parser.error(f"{network} is none of {list(PERIODS)}; a file needs --inputs")
         peers = arguments.peers
         if peers is None:
             peers = [] if network == "resnet" else PEERS

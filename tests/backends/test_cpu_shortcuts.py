@@ -47,7 +47,7 @@ def test_every_kind_of_delivery_in_a_leap(period, channels):
     [
         (32, 1, 500, (-60, 60), (-4, 4), -1),
         (32, 1, 500, (2, 60), (0, 4), -1),
-        (8, 91, 32_000, (0, 9), (64, 128), 5),
+        (8, 91, 33_000, (0, 9), (64, 128), 7),
         (32, 45, 24_000, (4000, 4096), (-128, 128), 4),
     ],
 )
@@ -59,9 +59,10 @@ def test_every_bit_of_a_landing(period, dv, vth, biases, halves, exponent):
     size, half, b = 4000, period // 2, Builder(dv, period, Shape(1, 1, 3))
     bias = b.rng.integers(*biases, size)
     neuron = lif(size, 4095, dv, 2**17 - 1, bias, 2 * (dv > 1), period=period, start=2)
-    weights = Dense((2 * b.rng.integers(*halves, (3, size))).astype(np.int16))
+    heard = np.arange(3)[:, None] == np.arange(size) % 3  # one input each, so errors cannot cancel
+    weights = Dense((2 * b.rng.integers(*halves, size) * heard).astype(np.int16))
     b.add(Shape(1, 1, size), neuron, (2 + half, 1 + period), [(b.top, weights, exponent, 0)])
-    given = {"x": np.full((4, 3), 2, np.int16)}
+    given = {"x": np.tile(np.int16([2, 3, 4]), (4, 1))}
     landed = stream(b.graph(), given)[1]["layer1"][2 + half]
     pulse(b, half, (64 * vth + 1 - landed) // 64 + np.arange(size) % 2)
     pulse(b, period - 1, np.array(vth // 3))
