@@ -191,11 +191,11 @@ class Program(Compiled):
         return self.scores(chunk.times)
 
     def _outputs(self, chunk: Chunk, checked: bool) -> tuple[dict[str, Array], Checked | None]:
-        values = self.circuit.output_values(chunk.times)
+        got = self.scores(chunk.times)
         if not checked:
-            return self.circuit.tensors(values), None
-        got, want = self.circuit.scores(values), self.source.scores(chunk.samples, chunk.carried)
-        return self.circuit.tensors(values), compare_rows(self.accuracy, got, want, chunk.first)
+            return self.circuit.decided(got), None
+        want = self.source.scores(chunk.samples, chunk.carried)
+        return self.circuit.decided(got), compare_rows(self.accuracy, got, want, chunk.first)
 
 
 def load(path: PathLike) -> Program:

@@ -27,7 +27,7 @@ from onespike.runtime.spread import chunk_size, spread
 
 R = TypeVar("R")
 
-_LOOP_CHUNK = 8  # a chunk of sequences is this many times larger, to have enough side by side
+_LOOP_CHUNK = 16  # a chunk of sequences is this many times larger, to have enough side by side
 
 
 class Chunk(NamedTuple):

@@ -16,10 +16,10 @@ from onespike.compiler.errors import InputError
 J = TypeVar("J")
 R = TypeVar("R")
 
-_CHUNK_SPIKES = 1 << 20  # enough to outweigh a job's overhead, few enough to stay in the cache
+_CHUNK_SPIKES = 1 << 19  # enough to outweigh a job's overhead, few enough to stay in the cache
 _CHUNK_MULTIPLE = 4  # the simulator is fastest on samples in fours
 _EXECUTOR_TASKS = 64  # kept in flight on an executor, which does not tell how many workers it has
-_BYTES_PER_JOB = 1 << 19  # of pickled work; they take far less time to send than a chunk to run
+_BYTES_PER_JOB = 1 << 18  # of pickled work; they take far less time to send than a chunk to run
 
 
 def chunk_size(spikes: int) -> int:
@@ -56,13 +56,17 @@ def spread(
         groups = iter(lambda: list(islice(rest, size)), [])
         for results in _in_order(executor, partial(_remotely, parcel), groups, _EXECUTOR_TASKS):
             yield from results
-    elif len(first := list(islice(rest, 2))) < 2:
-        yield from map(work, first)
+    elif len(first := list(islice(rest, 2))) < 2 or _threads() == 1:
+        yield from map(work, chain(first, rest))
     else:
-        from numba import config  # slow to import
+        with ThreadPoolExecutor(_threads()) as threads:
+            yield from _in_order(threads, work, chain(first, rest), 2 * _threads())
 
-        with ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as threads:
-            yield from _in_order(threads, work, chain(first, rest), 2 * config.NUMBA_NUM_THREADS)
+
+def _threads() -> int:
+    from numba import config  # slow to import
+
+    return int(config.NUMBA_NUM_THREADS)
 
 
 def _in_order(

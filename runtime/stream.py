@@ -50,11 +50,12 @@ class Stream:
             name: circuit.codes[name].decode(np.concatenate([fired[name] for fired in frames]))
             for name in frames[0]
         }
-        outputs = {name: y[0] for name, y in circuit.tensors(values).items()}
+        got = circuit.scores(values)
+        outputs = {name: y[0] for name, y in circuit.decided(got).items()}
         results = outputs if len(outputs) > 1 else next(iter(outputs.values()))
         if not self._saturate:
             want = program.source.scores(sample, self._carried)
-            checked = compare_rows(program.accuracy, circuit.scores(values), want, self._steps - 1)
+            checked = compare_rows(program.accuracy, got, want, self._steps - 1)
             tally, self._tally = checked.tally + self._tally if self._tally else checked.tally, None
             refuse_faults(
                 program, sample, [checked._replace(tally=tally)], results, self._steps - 1

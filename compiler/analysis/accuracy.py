@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,10 @@ _RARE_ROW = 0.7  # rare rows are clipped, not rounded, so a looser pass mark giv
 def judged_by_element(port: OutputPort, elements: int) -> bool:
     """Whether each of an output's elements is a part of its own, where else they are pooled."""
     return not port.pooled and elements <= _FEW
+
+
+def _side_by_side(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,15 +121,16 @@ class Metric:
         """Each sample's squared error in each part, `(samples, parts)`."""
         parts = []
         for name, spread in self.spreads.items():
-            off = (got[name] - want[name]) / spread
+            off = np.subtract(got[name], want[name], dtype=float)
+            off /= spread
             if len(spread) < off.shape[1]:
                 parts.append(np.einsum("ij,ij->i", off, off)[:, None] / off.shape[1])
             else:
-                parts.append(off * off)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+                parts.append(np.square(off, out=off))
+        return _side_by_side(parts)
 
     def tally(self, squared_errors: Array, want: Scores) -> Tally:
-        values = np.concatenate([want[name] / s for name, s in self.spreads.items()], axis=1)
+        values = _side_by_side([want[name] / s for name, s in self.spreads.items()])
         squares = np.einsum("ij,ij->j", values, values)
         worst = squared_errors.max(0, initial=0)
         return Tally(len(values), squared_errors.sum(0), worst, values.sum(0), squares)
@@ -170,7 +176,7 @@ class Accuracy(Metric):
     def error(self) -> float:
         return max(self.errors, default=0.0)
 
-    @property
+    @cached_property
     def row_limit(self) -> float:
         """The error past which a single row counts as wrong, whatever the others' errors are."""
         least = min(_LEAST_ROW_LIMIT * self.mark, _RARE_ROW)

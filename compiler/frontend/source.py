@@ -49,12 +49,17 @@ class Carry(NamedTuple):
     axis: int
 
     def tensor(self, rows: Array) -> Array:
-        blocks = np.moveaxis(rows.reshape(-1, *self.shape), 0, self.axis)
+        blocks = rows.reshape(-1, *self._split).swapaxes(0, 1)
         return blocks.reshape(*self.shape[: self.axis], -1, *self.shape[self.axis + 1 :])
 
     def rows(self, tensor: Array) -> Array:
-        blocks = tensor.reshape(*self.shape[: self.axis], -1, *self.shape[self.axis :])
-        return np.moveaxis(blocks, self.axis, 0).reshape(-1, math.prod(self.shape))
+        before, within = self._split
+        return tensor.reshape(before, -1, within).swapaxes(0, 1).reshape(-1, before * within)
+
+    @property
+    def _split(self) -> tuple[int, int]:
+        """The elements of a block along the axes before `axis`, and along the others."""
+        return math.prod(self.shape[: self.axis]), math.prod(self.shape[self.axis :])
 
 
 class Freed(NamedTuple):
@@ -186,6 +191,12 @@ class Source:
     def _run_sequences(self, inputs: dict[str, Array], carried: dict[str, Array]) -> list[Array]:
         """All sequences go forward together, a frame at a time."""
         first, scored = inputs.pop(FIRST_FRAME).ravel(), len(self.scored)
+        if len(first) == 1 and carried and not first[0]:  # a stream's step, with nothing to sort
+            results = self._run(inputs | {name: row[None] for name, row in carried.items()})
+            carried.update(
+                (c.input, y[0]) for c, y in zip(self.state, results[scored:], strict=True)
+            )
+            return results[:scored]
         count = 1 + np.count_nonzero(first[1:])
         state = {c.input: np.zeros((count, math.prod(c.shape)), np.float32) for c in self.state}
         if not first[0]:

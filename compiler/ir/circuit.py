@@ -97,4 +97,8 @@ class Circuit:
 
     def tensors(self, values: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs as the model gives them, for the output layers' values."""
-        return {port.name: port.tensor(values[port.layer]) for port in self.outputs}
+        return self.decided(self.scores(values))
+
+    def decided(self, scores: Mapping[str, Array]) -> dict[str, Array]:
+        """The same from their scores."""
+        return {port.name: port.decided(scores[port.name]) for port in self.outputs}

@@ -212,7 +212,7 @@ class InputPort:
 
     @cached_property
     def _in_order(self) -> bool:
-        return np.array_equal(self.order, np.arange(len(self.order)))
+        return _counts_up(self.order)
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,11 +256,18 @@ class OutputPort:
     def scores(self, units: Array) -> Array:
         """The float rows on which error is measured: the output, short of any decision."""
         units = units.reshape(-1, self.frames * units.shape[1])
-        return through(self.scoring, units.take(self.order, axis=1) * self.scale + self.offset)
+        if not (self._in_order and len(self.order) == units.shape[1]):
+            units = units.take(self.order, axis=1)
+        rows = units * self.scale
+        return through(self.scoring, np.add(rows, self.offset, out=rows))
 
     def tensor(self, units: Array) -> Array:
         """The output as the model gives it, `(samples, ...)`."""
-        rows = through(self.deciding, self.scores(units))
+        return self.decided(self.scores(units))
+
+    def decided(self, scores: Array) -> Array:
+        """The same from its scores."""
+        rows = through(self.deciding, scores)
         rows, dtype = rows.reshape(len(rows), *self.shape), np.dtype(self.dtype)
         if rows.dtype.kind != "f":
             return rows
@@ -280,6 +287,14 @@ class OutputPort:
         except (ArithmeticError, LookupError, TypeError, ValueError):
             return False
         return True
+
+    @cached_property
+    def _in_order(self) -> bool:
+        return _counts_up(self.order)
+
+
+def _counts_up(order: Array) -> bool:
+    return np.array_equal(order, np.arange(len(order)))
 
 
 def check_ports(

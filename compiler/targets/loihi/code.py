@@ -158,8 +158,10 @@ class GridCode(Code):
 
     def decode(self, times: Array) -> Array:
         fractions = self.mean_fractions(times - int(self.window.first))
-        values = self.low + (self.high - self.low) * fractions.reshape(-1, len(self.low))
-        return np.asarray(values).reshape(fractions.shape)
+        values = fractions.reshape(-1, len(self.low))
+        values *= self.high - self.low
+        values += self.low
+        return values.reshape(fractions.shape)
 
     def unclipped(self, units: int) -> tuple[Array, Array]:
         # A unit is at an end of its range only when its last copy to get there is.
