@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onespike.backends.cpu.stepping import LANES
-from onespike.backends.cpu.tables import BUNDLE, SLOTS, STRIP, TILE, Slots, Tables
+from onespike.backends.cpu.tables import BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
     Pointer,
     Vector,
@@ -25,11 +25,13 @@ from onespike.backends.cpu.vectors import (
     load,
     lowest_bit,
     pointer,
+    prefetch,
     store,
 )
 from onespike.compiler.jit import inlined
 
 _HALF = STRIP // 2
+_AHEAD = 1 << 15  # bytes of a strip's weights; past their end, those of the next tile follow
 _PLACE = 24  # a listed spike has its place in the inbox in this many bits, and its row above them
 
 
@@ -204,7 +206,17 @@ def deliver_bundles(
     narrow = advanced(pointer(tables.narrow), matrix.narrow * STRIP)
     size = (1 + matrix.sources) * STRIP
     inbox, scale = scratch.inbox, load(scratch.inbox, 0, STRIP) * 0 + matrix.scale
-    for index in range(0, SLOTS * max(counts[0], counts[1], counts[2], counts[3]), SLOTS):
+    most = max(counts[0], counts[1], counts[2], counts[3])
+    fetched, pace = min(size, _AHEAD), size // max(most, 1) + 1
+    due = fetched
+    for index in range(0, SLOTS * most, SLOTS):
+        # A sample alone reads each weight once, and out of order, so they are fetched ahead of it.
+        due += pace
+        while fetched < due and not apart:
+            at = strips[0] * size + fetched + (SLOTS - 1) * size * (fetched >= size)
+            for slot in range(SLOTS):
+                prefetch(advanced(narrow, at + slot * size))
+            fetched += LINE
         lists = inbox, advanced(phases, index), advanced(members, index * BUNDLE), scale, apart
         _deliver_bundle(*lists, 0, advanced(narrow, strips[0] * size))
         _deliver_bundle(*lists, 1, advanced(narrow, strips[1] * size))

@@ -155,6 +155,18 @@ def in_pairs(typing: Any, start: Any) -> Any:
 
 
 @_instruction
+def prefetch(typing: Any, start: Any) -> Any:
+    """Have the cache fetch a line of bytes, for reading. The address need not be valid."""
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        _call(
+            builder, "llvm.prefetch.p0", ir.VoidType(), *operands, *map(cgutils.int32_t, (0, 2, 1))
+        )
+
+    return types.void(start), build
+
+
+@_instruction
 def load(typing: Any, start: Any, index: Any, lanes: Any) -> Any:
     """`start[index : index + lanes]`, for a constant `lanes`."""
     kind = VectorType.of(start, lanes.literal_value)
