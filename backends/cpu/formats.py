@@ -36,4 +36,6 @@ def scale(projection: Projection) -> int:
 def scaled(projection: Projection) -> LinearMap:
     """The synapses with their exponent multiplied in."""
     synapses = projection.synapses
-    return synapses.with_weights(synapses.weights.astype(np.int32) // 2 * scale(projection))
+    return synapses.with_weights(
+        np.multiply(synapses.weights >> 1, scale(projection), dtype=np.int32)
+    )

@@ -113,41 +113,38 @@ class Frame:
         """The first phases, with no pulse, if no input can make a neuron fire in them; else 0."""
         phases, lif = int(self.pulses.min(initial=self.listens)), self.lif
         rise = RAW * self.reach[0] * _sum_of_decay(lif.du + 1, phases)
-        highest = rise + self.bias.clip(0) * _sum_of_decay(lif.dv, phases)
+        highest = rise + np.maximum(self.bias, 0) * _sum_of_decay(lif.dv, phases)
         return phases if highest.max() <= RAW * lif.vth else 0
 
     @cached_property
-    def _extremes(self) -> tuple[float, float, float, float]:
-        """Bounds, for any input, on the size of a step's input and of `u`, and on `-v` and `v`.
+    def can_overflow(self) -> bool:
+        """By bounds, for any input, on the size of a step's input and of `u`, and on `-v` and `v`.
 
         They rest on this: decay only shrinks a value, and a spike only resets a positive one.
         """
-        up, down = self.reach
-        shared = self.pulses[:, None] < self.listens
-        most = np.maximum(up, (shared * up + self.drive).max(0, initial=0))
-        least = np.maximum(down, (shared * down - self.drive).max(0, initial=0))
-        arriving = max(most.max(), least.max() - 1)
-        memory = _sum_of_decay(self.lif.dv, self.period)
-        if self.lif.du == FORGETFUL:
-            held = deepest = np.zeros(1)
-            for gap, pulse in zip(np.diff(self.pulses, prepend=0), self.drive, strict=True):
-                held = np.maximum(held * (1 - self.lif.dv / DECAY_ONE) ** gap - pulse, 0)
-                deepest = np.maximum(deepest, held)
-            depth = down + deepest
+        (up, down), lif, drive = self.reach, self.lif, self.drive
+        shared = drive[: np.count_nonzero(self.pulses < self.listens)]
+        most = np.maximum(up + shared.max(0, initial=0), drive.max(0, initial=0))
+        least = np.maximum(down - shared.min(0, initial=0), -drive.min(0, initial=0))
+        if max(most.max(), least.max() - 1) > self.chip.accumulator:
+            return True
+        memory, sunk = _sum_of_decay(lif.dv, self.period), down - np.minimum(drive, 0).sum(0)
+        room = (self.chip.potential - self.period + np.minimum(self.bias, 0) * memory) / RAW
+        if lif.du == FORGETFUL:
+            too_deep = (sunk > room).any() and (down + self._deepest() > room).any()
         else:
-            most, least = up + self.drive.clip(0).sum(0), down - self.drive.clip(max=0).sum(0)
-            depth = least * memory
-        return (
-            arriving,
-            RAW * max(most.max(), least.max()),
-            (RAW * depth - self.bias.clip(max=0) * memory).max() + self.period,
-            (RAW * (self.lif.vth + most) + self.bias).max(),
-        )
+            most, least = up + np.maximum(drive, 0).sum(0), sunk
+            too_deep = (least * memory > room).any()
+        current, highest = max(most.max(), least.max()), RAW * (lif.vth + most) + self.bias
+        return bool(too_deep or max(RAW * current, highest.max()) > self.chip.potential)
 
-    @property
-    def can_overflow(self) -> bool:
-        arriving, *states = self._extremes
-        return arriving > self.chip.accumulator or max(states) > self.chip.potential
+    def _deepest(self) -> Array:
+        """The furthest below zero that the pulses alone can take each neuron, in weight units."""
+        held = deepest = np.zeros(1)
+        for gap, pulse in zip(np.diff(self.pulses, prepend=0), self.drive, strict=True):
+            held = np.maximum(held * (1 - self.lif.dv / DECAY_ONE) ** gap - pulse, 0)
+            deepest = np.maximum(deepest, held)
+        return deepest
 
     @property
     def relayed(self) -> int:
@@ -211,25 +208,29 @@ def _drive(
     graph: SpikingGraph, name: str, projections: list[Projection], clock: Array, start: int
 ) -> tuple[Array, Array]:
     """The phases in which the clock reaches a population, and what each neuron then receives."""
-    ticks = []
+    period, size = int(graph.period), graph[name].size
+    ticks, used = [], np.zeros(period, bool)
     for projection in projections:
-        synapses = scaled(projection).unrolled()
-        phases = clock[synapses.sources] + 1 + int(projection.delay) - start
-        if (phases >= graph.period).any():
+        synapses = scaled(projection)
+        if not (isinstance(synapses, Sparse) and synapses.weights.all()):
+            synapses = synapses.unrolled()
+        phases = clock + 1 + int(projection.delay) - start  # for each of the clock's neurons
+        heard = phases[np.bincount(synapses.sources, minlength=period) > 0]
+        if (heard >= period).any():
             raise MisfireError(
                 f"spikes of {projection} come too late for the first sample; "
                 "compile the model again"
             )
-        ticks.append((phases % int(graph.period), synapses))
-    used = np.zeros(int(graph.period), bool)
-    for phases, _ in ticks:
-        used[phases] = True
-    drive = np.zeros((used.sum(), graph[name].size), np.int32)
+        used[heard % period] = True
+        ticks.append((phases % period, synapses))
+    pulses, rows = np.flatnonzero(used), (used.cumsum() - 1) * size
+    drive = np.zeros(len(pulses) * size, np.int32)
     for phases, synapses in ticks:
-        np.add.at(drive, ((used.cumsum() - 1)[phases], synapses.targets), synapses.weights)
-    return np.flatnonzero(used), drive
+        np.add.at(drive, rows[phases][synapses.sources] + synapses.targets, synapses.weights)
+    return pulses, drive.reshape(-1, size)
 
 
+@lru_cache(maxsize=64)
 def _sum_of_decay(rate: int, steps: int) -> float:
     """The sum over some steps of a unit that decays at `rate`."""
     return float(((1 - rate / DECAY_ONE) ** np.arange(steps)).sum())

@@ -10,19 +10,28 @@ from typing import Any
 
 import numpy as np
 
+from onespike.backends.cpu.bundles import bundle, deliver_bundles
 from onespike.backends.cpu.leaping import leap
-from onespike.backends.cpu.stepping import SPIKE, step_tile
+from onespike.backends.cpu.stepping import LANES, SPIKE, STEPPED, margins, step_tile
 from onespike.backends.cpu.synapses import (
     Scratch,
-    bundle,
-    deliver_bundles,
     deliver_rest,
     deliver_rows,
     deliver_singles,
     deliver_taps,
     list_spikes,
 )
-from onespike.backends.cpu.tables import BLOCK, BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
+from onespike.backends.cpu.tables import (
+    BLOCK,
+    BUNDLE,
+    LINE,
+    PHASE_BITS,
+    SLOTS,
+    STRIP,
+    TILE,
+    Slots,
+    Tables,
+)
 from onespike.backends.cpu.vectors import (
     TO_NEAREST,
     TO_ZERO,
@@ -34,6 +43,7 @@ from onespike.backends.cpu.vectors import (
     load,
     pointer,
     set_rounding,
+    store,
     store_first,
 )
 from onespike.compiler.ir.maps import Array
@@ -60,17 +70,16 @@ def simulate(
     Returns the first sample that misfired and its first such layer, or the number of samples.
     A `STRIP` of elements past the end of `times` may be read, but is never used.
     """
-    room = listed = taps = leapt = 0
+    room = listed = taps = 0
     for layer in layers:
         room, listed, taps = max(room, layer.room), max(listed, layer.listed), max(taps, layer.taps)
-        leapt = max(leapt, layer.drives if layer.doubt and len(times) >= SLOTS else 0)
     period, block = schedule.shape[1], max(SLOTS, min(len(times), BLOCK))
     buffers = (
         np.zeros((period + 1 + 2 * taps) * TILE + LINE, np.int16),
-        np.empty(2 * TILE + LINE + period + listed + 1 + block * room * (1 + BUNDLE), np.int32),
-        np.empty(TILE + SLOTS * listed + 1, np.int64),
+        np.empty(3 * TILE + LINE + period + listed + 1 + block * room * (1 + BUNDLE), np.int32),
+        np.empty(2 * (TILE + SLOTS * listed + 1), np.int64),
         np.empty(SLOTS * listed + STRIP + LINE, np.int16),
-        np.zeros(leapt * TILE + LINE, np.float32),
+        np.zeros(2 * TILE + LINE, np.float32),
     )
     tables = Tables(
         layers, strips, runs, singles, sources, matrices, rows, narrow, drives, keys, schedule
@@ -94,12 +103,14 @@ def _blocks(times: Array, tables: Tables, buffers: Any, listed: int) -> tuple[in
         inbox=inbox,
         taps=advanced(inbox, (period + 1) * TILE),
         tallies=tallies,
-        sums=advanced(tallies, TILE),
-        cursors=advanced(tallies, 2 * TILE),
-        starts=advanced(tallies, 2 * TILE + period),
-        bundles=advanced(tallies, 2 * TILE + period + listed + 1),
+        landings=advanced(tallies, TILE),
+        sums=advanced(tallies, 2 * TILE),
+        cursors=advanced(tallies, 3 * TILE),
+        starts=advanced(tallies, 3 * TILE + period),
+        bundles=advanced(tallies, 3 * TILE + period + listed + 1),
         places=places,
-        spikes=advanced(places, TILE),
+        keys=advanced(places, TILE),
+        spikes=advanced(places, 2 * TILE),
         remains=_aligned(buffers[3]),
         drives=_aligned(buffers[4]),
     )
@@ -185,7 +196,7 @@ def _alone(times: Pointer, tables: Tables, number: int, scratch: Scratch) -> boo
         held = first, min(first + 1, last), min(first + 2, last), last  # spares repeat the last
         for slot in range(1 + last - first):
             inbox = advanced(scratch.inbox, slot * STRIP)
-            deliver_rows(inbox, strips[first + slot], tables, scratch)
+            deliver_rows(inbox, strips[first + slot], layer, tables, scratch)
             deliver_singles(inbox, times, 0, 1, strips[first + slot], tables)
         for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
             deliver_bundles(scratch, 0, layer, matrix, tables, held, 0)
@@ -208,7 +219,7 @@ def _together(
         room = SLOTS * (layer.packs if index == layer.strips - 1 else 1)
         for first in range(0, block, room):
             samples, tile = min(room, block - first), advanced(times, first * stride)
-            deliver_rows(scratch.inbox, strip, tables, scratch)
+            deliver_rows(scratch.inbox, strip, layer, tables, scratch)
             deliver_singles(scratch.inbox, tile, stride, SLOTS, strip, tables)
             for matrix in tables.matrices[layer.matrix : layer.matrix + layer.matrices]:
                 for pack in range(samples // SLOTS):
@@ -239,6 +250,19 @@ def _neurons(
     drives, schedule = pointer(tables.drives), tables.schedule[number]
     at = a.drive * STRIP, b.drive * STRIP, c.drive * STRIP, d.drive * STRIP
     step_tile(scratch.inbox, scratch.tallies, drives, at, schedule, layer)
+    if layer.crossings:
+        keys = a.keys * STRIP, b.keys * STRIP, c.keys * STRIP, d.keys * STRIP
+        _cross(scratch, pointer(tables.keys), keys, layer)
+
+
+@inlined
+def _cross(scratch: Scratch, keys: Pointer, at: tuple[int, ...], layer: Any) -> None:
+    """Tally the spikes that a tile's landings lead to."""
+    for lane in range(0, TILE, LANES):
+        found = margins(load(scratch.landings, lane, LANES), keys, at[:STEPPED], layer.crossings)
+        tallies = (found & (1 << PHASE_BITS) - 1) + (SPIKE + layer.listens)
+        store(scratch.tallies, lane, np.where(found < 0, 0, tallies))
+        at = at[STEPPED:] + at[:STEPPED]
 
 
 @inlined

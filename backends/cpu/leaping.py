@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onespike.backends.cpu.stepping import LANES, SPIKE, STEPPED, step_tile
+from onespike.backends.cpu.stepping import LANES, STEPPED, margins, step_tile
 from onespike.backends.cpu.synapses import Scratch, deliver_rest, deliver_to_lane
 from onespike.backends.cpu.tables import PHASE_BITS, SLOTS, STRIP, TILE, WHOLE, Slots, Tables
 from onespike.backends.cpu.vectors import (
@@ -31,7 +31,6 @@ from onespike.compiler.jit import inlined
 from onespike.compiler.targets.loihi.lif import DECAY_ONE, RAW
 
 _TO_RAW = (WHOLE // RAW).bit_length() - 1  # the shift from a sum to raw units
-_SIGN = -(1 << 31)  # added to 32-bit integers, it makes them compare as if they had no sign
 
 
 @inlined
@@ -49,15 +48,15 @@ def leap(
             _find_sums(index, layer, tables, scratch)
             _find_margins(scratch.sums, strip, layer, pointer(tables.keys))
             for slot in range(SLOTS):
-                row, margins = (first + slot) * stride, load(scratch.sums, slot * STRIP, STRIP)
-                store_first(times, row + column, (margins & (1 << PHASE_BITS) - 1) + opens, neurons)
-                unsure = bits_of(margins < doubt) & (1 << neurons) - 1
+                row, found = (first + slot) * stride, load(scratch.sums, slot * STRIP, STRIP)
+                store_first(times, row + column, (found & (1 << PHASE_BITS) - 1) + opens, neurons)
+                unsure = bits_of(found < doubt) & (1 << neurons) - 1
                 while unsure:
                     lane, unsure = lowest_bit(unsure), unsure & (unsure - 1)
                     inbox = advanced(scratch.inbox, waiting)
                     deliver_to_lane(inbox, advanced(times, row), index, lane, layer, tables)
-                    _copy_drives(waiting, strip.drive * STRIP + lane, layer, tables, scratch)
-                    scratch.places[waiting], waiting = row + column + lane, waiting + 1
+                    _wait(waiting, row + column + lane, strip, lane, layer, tables, scratch)
+                    waiting += 1
                     if waiting == TILE:
                         faulty = min(faulty, _settle(times, waiting, tables, number, scratch))
                         waiting = 0
@@ -135,40 +134,37 @@ def _add_rows(
 
 @inlined
 def _find_margins(sums: Pointer, strip: Any, layer: Any, keys: Pointer) -> None:
-    """Each sum becomes its margin over the highest crossing below it, and that crossing's phase.
-
-    The phase takes the low `PHASE_BITS`. Below all crossings, the margin is negative.
-    """
+    """Each sum becomes the `margins` of the highest landing that it allows."""
     offsets = gather(keys, _slots(strip.offset * STRIP, 0)[:STEPPED], STRIP)
+    at = _slots(strip.keys * STRIP, 0)[:STEPPED]
     for lane in range(0, TILE, LANES):
-        highest = ((load(sums, lane, LANES) >> _TO_RAW) + offsets << PHASE_BITS) + _SIGN
-        least = highest * 0 + ~_SIGN
-        for row in range(strip.keys, strip.keys + layer.last + 1 - layer.start - layer.listens):
-            margin = highest + gather(keys, _slots(row * STRIP, 0)[:STEPPED], STRIP)
-            least = np.where(margin < least, margin, least)
-        store(sums, lane, least + _SIGN)
+        highest = (load(sums, lane, LANES) >> _TO_RAW) + offsets
+        store(sums, lane, margins(highest, keys, at, layer.crossings))
 
 
 @inlined
-def _copy_drives(waiting: int, first: int, layer: Any, tables: Tables, scratch: Scratch) -> None:
-    """One neuron's drives, from their `first` element on, to the lane in which it waits."""
-    drives, size = advanced(pointer(tables.drives), first), layer.drives * STRIP
-    own = advanced(scratch.drives, waiting // STRIP * size + waiting % STRIP)
-    for at in range(0, size, STRIP):
-        own[at] = drives[at]
+def _wait(
+    waiting: int, place: int, strip: Any, lane: int, layer: Any, tables: Tables, scratch: Scratch
+) -> None:
+    """Note what the neuron in a strip's `lane` needs, to be settled in the lane `waiting`."""
+    scratch.places[waiting], scratch.keys[waiting] = place, strip.keys * STRIP + lane
+    drives = advanced(pointer(tables.drives), strip.drive * STRIP + lane)
+    own = advanced(scratch.drives, waiting + waiting // STRIP * STRIP)
+    own[0], own[STRIP] = drives[0], drives[(layer.drives - 1) * STRIP]
 
 
 @inlined
 def _settle(times: Pointer, waiting: int, tables: Tables, number: int, scratch: Scratch) -> int:
-    """Step the neurons that wait. Returns the first place in `times` of one that misfired."""
+    """Step the neurons that wait. Returns the first place in `times` of one that did not fire."""
     layer, faulty = tables.layers[number], 1 << 62
     deliver_rest(scratch.inbox, load(scratch.inbox, layer.earliest * TILE, TILE), layer)
-    at = _slots(0, layer.drives * STRIP)
+    at, opens = _slots(0, 2 * STRIP), layer.start + layer.listens
     step_tile(scratch.inbox, scratch.tallies, scratch.drives, at, tables.schedule[number], layer)
     for lane in range(waiting):
-        step = scratch.tallies[lane] + layer.start - SPIKE
-        if layer.first <= step <= layer.last:
-            times[scratch.places[lane]] = step
-        else:
-            times[scratch.places[lane]], faulty = layer.first, min(faulty, scratch.places[lane])
+        place, keys = scratch.places[lane], advanced(pointer(tables.keys), scratch.keys[lane])
+        step, landing = np.int64(times[place]), np.int64(scratch.landings[lane]) << PHASE_BITS
+        while step <= layer.last and landing + keys[(step - opens) * STRIP] < 0:
+            step += 1  # from the soonest that the leap allowed
+        times[place] = min(step, layer.last)
+        faulty = min(faulty, place) if step > layer.last else faulty
     return faulty

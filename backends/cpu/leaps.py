@@ -1,12 +1,12 @@
-"""Which populations can leap through their frame, and the bounds that keep a leap exact.
+"""Two exact shortcuts through a frame: crossings in place of the later steps, and leaps.
 
 A leaky neuron that cannot fire while it listens has one number left when the listening ends: its
-potential in the next phase, the *landing*. But for truncation, that is a sum in which each spike
-counts by what the leak leaves of it. So the sum gives the landing to within a few raw units.
+potential in the next phase, the *landing*. From there on only the clock acts, and a higher landing
+never fires later. Each phase thus has a *crossing*, the least landing that has fired by then.
 
-From there on only the clock acts, and a higher landing never fires later. Each phase thus has a
-*crossing*, the least landing that has fired by then. Unless a crossing lies within the few units of
-doubt, the firing step is certain. Otherwise the neuron is stepped like any other.
+But for truncation, a landing is a sum in which each spike counts by what the leak leaves of it. A
+*leap* takes that sum, and so has the landing to within a few raw units. Unless a crossing lies
+within this *doubt*, the firing step is certain. Otherwise the neuron is stepped to its landing.
 """
 
 from __future__ import annotations
@@ -17,13 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 from onespike.backends.cpu.frames import Frame
-from onespike.backends.cpu.tables import PHASE_BITS, STRIP, WHOLE
+from onespike.backends.cpu.tables import PHASE_BITS, WHOLE
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.jit import jit
 from onespike.compiler.targets.loihi.lif import DECAY_ONE, FORGETFUL, RAW
 
 # What is left of a spike is rounded to a `WHOLE`th, after up to 8 products of single floats.
 _ROUNDING = 0.65 / WHOLE
+_HAIR = 0.25 / DECAY_ONE  # more than a double's error, and too little to pass another whole number
 
 
 class Landings(NamedTuple):
@@ -33,7 +34,7 @@ class Landings(NamedTuple):
     doubt: int
 
 
-def can_leap(frame: Frame) -> bool:
+def landing_decides(frame: Frame) -> bool:
     """Whether all that this module assumes is so, but for what `crossings` checks."""
     return (
         frame.lif.du == FORGETFUL
@@ -61,30 +62,27 @@ def landings(frame: Frame) -> Landings:
 
 @jit
 def crossings(drives: Array, schedule: Array, dv: int, threshold: int, phases: int) -> Array:
-    """`(strips, phases, STRIP)`, from the landing on; or none, if a neuron could fire twice.
+    """`(phases, neurons)`, from the landing's phase on; none if a neuron could fire twice.
 
-    `drives` are `(strips, rows, STRIP)`, and `schedule` has their row for each later phase.
+    `drives` are `(rows, neurons)`, and `schedule` has their row for each later phase.
     """
-    kept = 1 - dv / DECAY_ONE
-    found = np.empty((len(drives), phases, STRIP), np.int64)
-    least = np.empty(STRIP)
-    for strip in range(len(drives)):
-        for lane in range(STRIP):
-            restarted = 0.0  # the most that a neuron can have since a spike
-            for row in schedule:
-                restarted = np.floor(max(restarted, 0.0) * kept) + drives[strip, row, lane]
-                if restarted > threshold:
-                    return found[:0]
-        for phase in range(phases):
-            for lane in range(STRIP):
-                least[lane] = threshold + 1
-            for before in range(phase - 1, -1, -1):  # each step is undone, truncation included
-                drive = drives[strip, schedule[before]]
-                for lane in range(STRIP):
-                    need = least[lane] - drive[lane]
-                    exact = (need - (need <= 0)) / kept
-                    least[lane] = np.floor(exact) + 1 if need <= 0 else np.ceil(exact)
-            for lane in range(STRIP):
-                sooner = found[strip, phase - 1, lane] if phase else threshold + 1
-                found[strip, phase, lane] = max(min(least[lane], sooner), -(2.0**23))
+    kept, undone, neurons = 1 - dv / DECAY_ONE, DECAY_ONE / (DECAY_ONE - dv), drives.shape[1]
+    found = np.empty((phases, neurons), np.int32)
+    restarted, least = np.zeros(neurons), np.empty(neurons)
+    for row in schedule:  # the most that a neuron can have since a spike
+        for at in range(neurons):
+            restarted[at] = np.floor(max(restarted[at], 0.0) * kept) + drives[row, at]
+            if restarted[at] > threshold:
+                return found[:0]
+    for phase in range(phases):
+        for at in range(neurons):
+            least[at] = threshold + 1
+        for before in range(phase - 1, -1, -1):  # each step is undone, with its truncation
+            drive = drives[schedule[before]]
+            for at in range(neurons):
+                need = least[at] - drive[at]
+                least[at] = np.ceil((need - (_HAIR if need > 0 else 1 - _HAIR)) * undone)
+        for at in range(neurons):
+            sooner = found[phase - 1, at] if phase else threshold + 1
+            found[phase, at] = max(min(least[at], sooner), -(2.0**23))
     return found

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from onespike.backends.cpu import leaps, wiring
+from onespike.backends.cpu import leaps
+from onespike.backends.cpu.feeds import Feeds
 from onespike.backends.cpu.formats import window
 from onespike.backends.cpu.frames import Feed, Frame
 from onespike.backends.cpu.tables import (
@@ -26,15 +27,12 @@ from onespike.backends.cpu.tables import (
     Tables,
     records,
 )
-from onespike.backends.cpu.wiring import Wiring, by_strip, cut
-from onespike.compiler.ir.maps import Array, Conv, Dense, Shape, Sparse
+from onespike.backends.cpu.wiring import by_strip, cut
+from onespike.compiler.ir.maps import Array, Conv, Shape
 from onespike.compiler.ir.spiking import SpikingGraph
 from onespike.compiler.targets.loihi.lif import RAW
 
-# Measured on a Zen 5: a row takes 0.75 ns for each spike that is listed, and a single synapse 0.4.
-_SINGLES_IN_A_ROW = 2  # fewer synapses than this for each row are delivered singly
-_FULL = 0.4  # a sparse map that needs this share of a dense one's rows is faster as one
-_TAP_PHASES = 64  # a tap takes time for each phase, and with more of them rows are faster
+_GAPS = 500  # between crossings, to estimate their median from
 
 
 def plan(graph: SpikingGraph, names: Sequence[str], frames: Mapping[str, Frame]) -> Tables:
@@ -44,7 +42,6 @@ def plan(graph: SpikingGraph, names: Sequence[str], frames: Mapping[str, Frame])
     for name, phases in zip(names, schedule, strict=True):
         layer = Layer(graph.columns[name].start, graph[name].size, *window(graph[name]))
         if name in frames:
-            phases[frames[name].pulses] = 1 + np.arange(len(frames[name].pulses))
             layer = planner.add(layer, frames[name], phases)
         layers.append(layer)
     return Tables(
@@ -71,14 +68,13 @@ class _Pile:
 
     def add(self, rows: Array) -> int:
         """The index of the first. Weights wrap to the table's type, as the accumulators do."""
-        self.parts.append(rows.astype(self.dtype).ravel())
+        self.parts.append(rows.astype(self.dtype, copy=False).ravel())
         first, self.length = self.length, self.length + rows.size // self.width
         return first
 
-    def add_distinct(self, blocks: Array) -> Array:
-        """The index of each block of rows. Equal ones stand once, and so stay in the cache."""
-        kept, places = _distinct(blocks)
-        return self.add(kept) + places * blocks.shape[1]
+    def add_blocks(self, blocks: Array) -> Array:
+        """The index of each block of rows."""
+        return self.add(blocks) + np.arange(len(blocks)) * blocks.shape[1]
 
     def joined(self) -> Array:
         room = np.empty(self.length * self.width + LINE, self.dtype)
@@ -90,80 +86,57 @@ def _distinct(blocks: Array) -> tuple[Array, Array]:
     """The blocks that differ, and the place of each block among them."""
     seen: dict[bytes, int] = {}
     firsts = [seen.setdefault(block.tobytes(), at) for at, block in enumerate(blocks)]
-    kept, places = np.unique(firsts, return_inverse=True)
-    return blocks[kept], places
+    kept = np.fromiter(seen.values(), int)
+    return blocks[kept], kept.searchsorted(firsts)
 
 
 def _columns(*columns: Array | int) -> Array:
-    return np.column_stack(np.broadcast_arrays(*columns))
+    """Side by side. The first has a number for each row, and the others may have one for all."""
+    table = np.empty((np.size(columns[0]), len(columns)), np.int64)
+    for place, column in enumerate(columns):
+        table[:, place] = column
+    return table
 
 
 def _packed(values: Array, edges: Array, packs: int) -> Array:
     """The values by strip, and the last strip's again in each further place that it can take."""
     strips, width = by_strip(values, edges), edges[-1] - edges[-2]
-    moved = (np.roll(strips[-1:], pack * width, axis=2) for pack in range(1, packs))
-    return np.concatenate([strips, *moved]) if packs > 1 else strips
+    if packs == 1:
+        return strips
+    packed = np.zeros((len(strips) + packs - 1, *strips.shape[1:]), strips.dtype)
+    packed[: len(strips)] = strips
+    for pack, moved in enumerate(packed[len(strips) :], 1):
+        moved[:, pack * width : (pack + 1) * width] = strips[-1, :, :width]
+    return packed
 
 
 def _side_by_side(values: Array, edges: Array, packs: int) -> Array:
     """The values by strip, with the last strip's in all the places that it can take."""
-    strips, last = _packed(values, edges, packs), len(edges) - 2
-    strips[last] = strips[last:].sum(0)
-    return strips[: last + 1]
+    strips, width = by_strip(values, edges), edges[-1] - edges[-2]
+    if packs > 1:
+        strips[-1, :, : packs * width] = strips[-1].take(np.arange(packs * width) % width, axis=1)
+    return strips
 
 
-class _Feeds(NamedTuple):
-    """A population's feeds, by the way in which their spikes are delivered."""
+def _crossings(frame: Frame, edges: Array, packs: int) -> tuple[Array, Array | int]:
+    """Those of each kind of strip, and each strip's kind; none if the landing does not decide."""
+    none = np.zeros((0, 0, STRIP), np.int32), 0
+    if not leaps.landing_decides(frame):
+        return none
+    first = np.count_nonzero(frame.pulses <= frame.listens)
+    schedule = np.zeros(frame.period, np.int64)
+    schedule[frame.pulses[first:]] = 1 + np.arange(len(frame.pulses) - first)
+    drives = np.vstack([frame.bias, frame.drive[first:]], dtype=np.int32)
+    drives, kinds = _distinct(_side_by_side(drives, edges, packs))
+    drives = np.ascontiguousarray(drives.swapaxes(0, 1)).reshape(drives.shape[1], -1)
+    drives[1:] = drives[0] + RAW * drives[1:]
+    later, phases = schedule[frame.listens + 1 :], frame.window.stop - frame.listens
+    crossings = leaps.crossings(drives, later, frame.lif.dv, RAW * frame.lif.vth, phases)
+    return (crossings.reshape(phases, -1, STRIP).swapaxes(0, 1), kinds) if len(crossings) else none
 
-    dense: list[Feed]
-    rows: list[tuple[Feed, Wiring]]
-    singles: list[tuple[Feed, Wiring]]
-    taps: list[tuple[Feed, Wiring]]
 
-    @classmethod
-    def of(cls, frame: Frame, edges: Array) -> _Feeds:
-        feeds = cls([], [], [], [])
-        for feed in frame.feeds:
-            synapses = feed.synapses
-            if isinstance(synapses, Dense):
-                feeds.dense.append(feed)
-            elif not isinstance(synapses, Conv):
-                feeds._add_sparse(feed, synapses.unrolled(), edges)
-            elif (
-                synapses.groups == synapses.source.channels == synapses.target.channels > STRIP // 2
-                and frame.listens - frame.earliest <= _TAP_PHASES
-            ):
-                feeds.taps.append((feed, wiring.taps(synapses, edges)))
-            else:
-                feeds.rows.append((feed, wiring.conv_rows(synapses, edges)))
-        return feeds
-
-    def gain_by_leaping(self, frame: Frame, edges: Array, doubt: int, crossings: Array) -> bool:
-        """By the nanoseconds for one strip, as fitted to the layers of published networks."""
-        gaps = -np.diff(crossings, axis=1)
-        if not gaps.any():
-            return False
-        strips = len(edges) - 1
-        dense = sum(feed.synapses.size[0] for feed in self.dense)
-        rows, singles, taps = (
-            sum(wired.length.sum() for _, wired in kind) / strips
-            for kind in (self.rows, self.singles, self.taps)
-        )
-        unsure = min(1.0, doubt / np.median(gaps[gaps > 0])) * edges[-1] / strips
-        leaping = 0.15 * (dense + rows) + 0.35 * unsure * (dense + rows + singles + 15)
-        return bool(leaping < frame.period + (0.3 + 0.8 / strips) * dense + 0.8 * rows + 10 * taps)
-
-    def _add_sparse(self, feed: Feed, sparse: Sparse, edges: Array) -> None:
-        pairs = np.sort(wiring.strips_of(sparse, edges) * sparse.inputs + sparse.sources)
-        rows = np.count_nonzero(np.diff(pairs, prepend=-1))
-        if len(pairs) <= _SINGLES_IN_A_ROW * rows:
-            self.singles.append((feed, wiring.singles(sparse, edges)))
-        elif rows < _FULL * sparse.inputs * (len(edges) - 1):
-            self.rows.append((feed, wiring.sparse_rows(sparse, edges)))
-        else:
-            weights = np.zeros(sparse.size, sparse.weights.dtype)
-            weights[sparse.sources, sparse.targets] = sparse.weights
-            self.dense.append(feed._replace(synapses=Dense(weights)))
+def _source(feed: Feed, group: int = 0) -> Source:
+    return Source(feed.columns.start, feed.synapses.size[0], feed.shift, group)
 
 
 class _Planner:
@@ -180,27 +153,36 @@ class _Planner:
         self.rows.add(np.zeros(STRIP))
 
     def add(self, layer: Layer, frame: Frame, schedule: Array) -> Layer:
+        """The layer in full. Its `schedule` is filled in."""
         if shift := frame.relayed:
-            return layer._replace(shift=shift, source=self._add_sources(frame.feeds))
+            return layer._replace(
+                shift=shift, source=self.sources.add(np.array(_source(frame.feeds[0])))
+            )
         convolved = any(isinstance(feed.synapses, Conv) for feed in frame.feeds)
         shape = frame.population.shape if convolved else Shape(1, 1, layer.neurons)
         edges = cut(shape)
-        feeds = _Feeds.of(frame, edges)
+        feeds = Feeds.of(frame, edges)
         only_dense = len(feeds.dense) == len(frame.feeds)
         packs = min(STRIP // (edges[-1] - edges[-2]), BLOCK // SLOTS) if only_dense else 1
         # Strips of the same channels share their rows, so they follow each other.
         order = np.argsort(edges[:-1] % shape.channels * (not feeds.dense), kind="stable")
         layer, runs = self._with_runs(layer, feeds, order)
-        drives = np.vstack([frame.bias, frame.bias + RAW * frame.drive], dtype=np.int32)
-        drives = _side_by_side(drives, edges, packs)
-        doubt, *keys = self._add_leap(frame, feeds, edges, drives, schedule)
+        crossings, kinds = _crossings(frame, edges, packs)
+        phases = frame.listens + 1 if len(crossings) else frame.phases
+        pulses = frame.pulses[frame.pulses < phases]
+        schedule[pulses] = 1 + np.arange(len(pulses))
+        drives = np.vstack([frame.bias, frame.bias + RAW * frame.drive[: len(pulses)]])
+        drives, drive = _distinct(_side_by_side(drives.astype(np.float32), edges, packs))
+        keys = np.arange(crossings.shape[1], dtype=np.int32)[:, None] - (crossings << PHASE_BITS)
+        doubt, offsets = self._add_leap(frame, feeds, edges, crossings)
         strips = _columns(
             layer.column + edges[:-1],
             np.diff(edges),
             *runs.T,
-            self.rows.add_distinct(_side_by_side(frame.totals[None], edges, packs)),
-            self.drives.add_distinct(drives),
-            *keys,
+            self.rows.add_blocks(_side_by_side(frame.totals[None], edges, packs)),
+            self.drives.add_blocks(drives)[drive],
+            offsets,
+            self.keys.add(keys) + kinds * keys.shape[1],
         )
         layer = layer._replace(
             last=frame.start + frame.window.stop - 1,
@@ -208,7 +190,8 @@ class _Planner:
             silent=frame.silent,
             earliest=frame.earliest,
             listens=frame.listens,
-            phases=frame.phases,
+            phases=phases,
+            crossings=crossings.shape[1],
             drives=drives.shape[1],
             du=frame.lif.du,
             dv=frame.lif.dv,
@@ -217,34 +200,31 @@ class _Planner:
             strips=len(strips),
             packs=packs,
             sparing=len(feeds.singles) < len(frame.feeds),
+            summed=feeds.summed,
             doubt=doubt,
         )
         return self._with_dense(layer, feeds.dense, edges) if feeds.dense else layer
 
-    def _add_sources(self, feeds: Sequence[Feed]) -> int:
-        sources = [Source(f.columns.start, f.synapses.size[0], f.shift) for f in feeds]
-        return self.sources.add(np.array(sources))
-
     def _add_leap(
-        self, frame: Frame, feeds: _Feeds, edges: Array, drives: Array, schedule: Array
-    ) -> tuple[int, Array | int, Array | int]:
-        """The layer's doubt, and each strip's rows of keys; zeros if it is not to leap."""
-        if not leaps.can_leap(frame):
-            return 0, 0, 0
-        (offsets, doubt), phases = leaps.landings(frame), frame.window.stop - frame.listens
-        used, later = np.unique(schedule[frame.listens + 1 :], return_inverse=True)
-        kinds, kind = _distinct(drives[:, used])
-        crossings = leaps.crossings(kinds, later, frame.lif.dv, RAW * frame.lif.vth, phases)
-        if not len(crossings) or not feeds.gain_by_leaping(frame, edges, doubt, crossings):
-            return 0, 0, 0
-        first = self.keys.add(np.arange(phases)[:, None] - (crossings << PHASE_BITS))
-        return doubt, self.keys.add_distinct(by_strip(offsets[None], edges)), first + kind * phases
+        self, frame: Frame, feeds: Feeds, edges: Array, crossings: Array
+    ) -> tuple[int, Array | int]:
+        """The layer's doubt, and each strip's row of offsets; zeros if it is not to leap."""
+        gaps = crossings[:, :-1] - crossings[:, 1:]
+        gaps = gaps[gaps > 0]
+        if feeds.summed or not len(gaps):
+            return 0, 0
+        some, (offsets, doubt) = gaps[:: 1 + len(gaps) // _GAPS], leaps.landings(frame)
+        unsure = min(1, doubt / np.sort(some)[len(some) // 2])
+        if not feeds.gain_by_leaping(frame.period, edges, unsure):
+            return 0, 0
+        return doubt, self.keys.add_blocks(by_strip(offsets[None], edges))
 
     def _with_dense(self, layer: Layer, feeds: list[Feed], edges: Array) -> Layer:
         matrices, taken = list[Matrix](), 0
         for feed in feeds:
             weights = feed.synapses.weights
-            narrow = np.vstack([0 * weights[:1], weights // feed.scale])
+            narrow = np.zeros((1 + len(weights), weights.shape[1]), np.int8)
+            narrow[1:] = weights >> feed.scale.bit_length() - 1
             room = len(weights) // BUNDLE + min(len(weights), layer.listens) + 2
             matrices.append(
                 Matrix(
@@ -263,25 +243,28 @@ class _Planner:
         listed = layer.listed + sum(matrix.sources for matrix in matrices)
         return layer._replace(matrix=first, matrices=len(matrices), room=taken, listed=listed)
 
-    def _with_runs(self, layer: Layer, feeds: _Feeds, order: Array) -> tuple[Layer, Array]:
+    def _with_runs(self, layer: Layer, feeds: Feeds, order: Array) -> tuple[Layer, Array]:
         """The layer with its sources, and each strip's first run of each kind."""
         rank = order.argsort()
         runs, listed = [np.zeros((0, 1 + len(Run._fields)), int)], 0
         kinds = feeds.rows, feeds.singles, feeds.taps
         for kind, wirings in enumerate(kinds):
-            for feed, wired in wirings:
+            for feed, wired, _ in wirings:
                 if wirings is feeds.singles:
                     first, self.single = self.single, self.single + len(wired.table)
                     self.singles.append(wired.table)
                 else:
                     first = self.rows.add(wired.table)
-                sources = listed + wired.source, feed.columns.start + wired.source
-                fields = *sources, wired.length, first + wired.first, feed.shift
+                starts = listed + wired.source, feed.columns.start + wired.source
+                fields = *starts, wired.length, first + wired.first, feed.shift
                 runs.append(_columns(3 * rank[wired.strip] + kind, *fields))
                 listed += feed.synapses.size[0]
-        ordered = [feed for wirings in kinds for feed, _ in wirings] + feeds.dense
+        sources = [_source(each.feed, each.group) for wirings in kinds for each in wirings]
+        sources += map(_source, feeds.dense)
         layer = layer._replace(
-            source=self._add_sources(ordered), sources=len(ordered), listing=len(feeds.rows)
+            source=self.sources.add(np.array(sources)),
+            sources=len(sources),
+            listing=len(feeds.rows),
         )
         joined = np.concatenate(runs)
         counts = np.bincount(joined[:, 0], minlength=3 * len(order))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onespike.backends.cpu.tables import SLOTS, STRIP, TILE
+from onespike.backends.cpu.tables import PHASE_BITS, SLOTS, STRIP, TILE
 from onespike.backends.cpu.vectors import (
     ROOMY,
     Pointer,
@@ -30,6 +30,7 @@ from onespike.compiler.targets.loihi.lif import DECAY_ONE, FORGETFUL, RAW
 SPIKE = 1 << 20  # a tally grows by this plus the phase: it counts spikes, and times a single one
 STEPPED = SLOTS if ROOMY else SLOTS // 2  # the slots whose state the registers can hold at a time
 LANES = STEPPED * STRIP
+_SIGN = -(1 << 31)  # added to 32-bit integers, it makes them compare as if they had no sign
 
 
 class _Lanes(NamedTuple):
@@ -51,11 +52,28 @@ def step_tile(
     schedule: Array,
     layer: Any,
 ) -> None:
-    """Empty the inbox, and tally each neuron's spikes. The slots have their drives `at` these."""
+    """Empty the inbox, and tally each neuron's spikes. The last potentials follow the tallies.
+
+    Each slot's drives begin `at` its place.
+    """
     for lane in range(0, TILE, LANES):
         own = advanced(inbox, lane), advanced(tallies, lane)
         _step_lanes(_Lanes(*own, drives, at[:STEPPED], pointer(schedule)), layer)
         at = at[STEPPED:] + at[:STEPPED]
+
+
+@inlined
+def margins(landings: Vector, keys: Pointer, at: tuple[int, ...], crossings: int) -> Vector:
+    """Each landing's margin over the highest crossing that it reaches, and that one's number.
+
+    The number takes the low `PHASE_BITS`. Below all crossings, the margin is negative.
+    """
+    shifted = (landings << PHASE_BITS) + _SIGN
+    least = shifted * 0 + ~_SIGN
+    for row in range(crossings):
+        margin = shifted + gather(advanced(keys, row * STRIP), at, STRIP)
+        least = np.where(margin < least, margin, least)
+    return least + _SIGN
 
 
 @called
@@ -98,6 +116,7 @@ def _frame(lanes: _Lanes, layer: Any, lasting: bool, leaky: bool) -> None:
         tally = np.where(v > threshold, tally + (SPIKE + phase - 1), tally)
         u, v = _step(u, v, v > threshold, drive, *kind)
     store(tallies, 0, np.where(v > threshold, tally + (SPIKE + phases - 1), tally))
+    store(tallies, TILE, v)
 
 
 @inlined

@@ -14,30 +14,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onespike.backends.cpu.stepping import LANES
-from onespike.backends.cpu.tables import BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
+from onespike.backends.cpu.tables import SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
     Pointer,
     Vector,
     advanced,
     any_of,
     bits_of,
-    in_pairs,
     load,
     lowest_bit,
     pointer,
-    prefetch,
     store,
 )
 from onespike.compiler.jit import inlined
 
 _HALF = STRIP // 2
-_AHEAD = 1 << 15  # bytes of a strip's weights; past their end, those of the next tile follow
 _PLACE = 24  # a listed spike has its place in the inbox in this many bits, and its row above them
+_MINUS = 1 << _PLACE - 1  # the highest of those bits says that the row is to be subtracted
 
 
 class Scratch(NamedTuple):
     inbox: Pointer  # `(period + 1, TILE)`; all zeros between tiles
     tallies: Pointer  # `(TILE,)`
+    landings: Pointer  # `(TILE,)`, right after the tallies
     bundles: Pointer  # for each sample of a block
     cursors: Pointer  # `(period,)`
     spikes: Pointer  # listed for the samples of a tile, in the order of their neurons
@@ -46,12 +45,8 @@ class Scratch(NamedTuple):
     remains: Pointer  # this and the rest are for leaps: `(SLOTS, listed)`
     sums: Pointer  # `(TILE,)`
     places: Pointer  # in the firing steps, of the neuron that waits in each lane
-    drives: Pointer  # of those neurons, laid out as for four strips
-
-
-@inlined
-def _add(inbox: Pointer, phase: int, weights: Vector) -> None:
-    store(inbox, phase * TILE, load(inbox, phase * TILE, STRIP) + weights)
+    keys: Pointer  # the place of each such neuron's first crossing
+    drives: Pointer  # of those neurons, `(SLOTS, 2, STRIP)`
 
 
 @inlined
@@ -59,36 +54,93 @@ def list_spikes(
     times: Pointer, stride: int, samples: int, layer: Any, tables: Tables, scratch: Scratch
 ) -> None:
     """List the spikes after the earliest phase, for runs of rows. Each sample has its own slot."""
-    spikes, starts, top, listed = scratch.spikes, scratch.starts, 0, 0
+    top = listed = 0
     for source in tables.sources[layer.source : layer.source + layer.listing]:
         steps, earliest = advanced(times, source.column), layer.earliest - source.shift
-        neurons, start = source.neurons, source.shift * TILE + (listed * STRIP << _PLACE)
-        for neuron in range(neurons):
-            starts[listed + neuron] = top
-            for slot in range(samples):
-                step = advanced(steps, slot * stride)[neuron]
-                spikes[top] = start + step * TILE + slot * STRIP
-                top += step > earliest
-            start += STRIP << _PLACE
-        listed += neurons
-    starts[listed] = top
+        start = source.shift * TILE + (listed * STRIP << _PLACE)
+        lists = scratch.spikes, advanced(scratch.starts, listed), top, start
+        if source.group:
+            top = _list_changes(steps, stride, samples, source, earliest, *lists)
+        else:
+            top = _list_all(steps, stride, samples, source.neurons, earliest, *lists)
+        listed += source.neurons
+    scratch.starts[listed] = top
 
 
 @inlined
-def deliver_rows(inbox: Pointer, strip: Any, tables: Tables, scratch: Scratch) -> None:
+def _list_all(
+    steps: Pointer,
+    stride: int,
+    samples: int,
+    neurons: int,
+    earliest: int,
+    spikes: Pointer,
+    starts: Pointer,
+    top: int,
+    start: int,
+) -> int:
+    for neuron in range(neurons):
+        starts[neuron] = top
+        for slot in range(samples):
+            step = advanced(steps, slot * stride)[neuron]
+            spikes[top] = start + step * TILE + slot * STRIP
+            top += step > earliest
+        start += STRIP << _PLACE
+    return top
+
+
+@inlined
+def _list_changes(
+    steps: Pointer,
+    stride: int,
+    samples: int,
+    source: Any,
+    earliest: int,
+    spikes: Pointer,
+    starts: Pointer,
+    top: int,
+    start: int,
+) -> int:
+    """Neighbours that fire together get the running sum of the last, less that before the first."""
+    group = source.group
+    for first in range(0, source.neurons, group):
+        for neuron in range(first, first + group):
+            starts[neuron] = top
+            for slot in range(samples):
+                own = advanced(steps, slot * stride + neuron)
+                step, following = own[0], own[1] if neuron + 1 < first + group else earliest
+                if step != following:
+                    spikes[top] = start + step * TILE + slot * STRIP
+                    top += step > earliest
+                    spikes[top] = start + following * TILE + slot * STRIP + _MINUS
+                    top += following > earliest
+            start += STRIP << _PLACE
+    return top
+
+
+@inlined
+def deliver_rows(inbox: Pointer, strip: Any, layer: Any, tables: Tables, scratch: Scratch) -> None:
     """The listed spikes, by a strip's runs of rows."""
     for index in range(strip.rows, strip.singles):
         run = tables.runs[index]
         rows = advanced(pointer(tables.rows), (run.first - run.source) * STRIP)
-        for at in range(scratch.starts[run.source], scratch.starts[run.source + run.length]):
-            spike = scratch.spikes[at]
-            place, row = (
-                advanced(inbox, spike & ((1 << _PLACE) - 1)),
-                advanced(rows, spike >> _PLACE),
-            )
-            # Two halves, which a later add to the same place can read back sooner than a whole.
-            store(place, 0, load(place, 0, _HALF) + load(row, 0, _HALF))
-            store(place, _HALF, load(place, _HALF, _HALF) + load(row, _HALF, _HALF))
+        first, stop = scratch.starts[run.source], scratch.starts[run.source + run.length]
+        if layer.summed:
+            for at in range(first, stop):
+                _deliver_row(
+                    inbox, rows, scratch.spikes[at], -1 if scratch.spikes[at] & _MINUS else 1
+                )
+        else:
+            for at in range(first, stop):
+                _deliver_row(inbox, rows, scratch.spikes[at], 1)
+
+
+@inlined
+def _deliver_row(inbox: Pointer, rows: Pointer, spike: int, sign: int) -> None:
+    """In two halves, which a later add to the same place can read back sooner than a whole."""
+    place, row = advanced(inbox, spike & _MINUS - 1), advanced(rows, spike >> _PLACE)
+    store(place, 0, load(place, 0, _HALF) + load(row, 0, _HALF) * sign)
+    store(place, _HALF, load(place, _HALF, _HALF) + load(row, _HALF, _HALF) * sign)
 
 
 @inlined
@@ -152,93 +204,9 @@ def deliver_rest(inbox: Pointer, totals: Vector, layer: Any) -> None:
 
 
 @inlined
-def _lists(bundles: Pointer, sample: int, layer: Any, matrix: Any) -> tuple[Pointer, ...]:
-    """The tile of `sample`'s counts of bundles, their phases `(room, SLOTS)`, and their rows."""
-    counts = advanced(
-        bundles, ((sample & -SLOTS) * layer.room + SLOTS * matrix.lists) * (1 + BUNDLE)
-    )
-    return counts, advanced(counts, SLOTS), advanced(counts, SLOTS * matrix.room)
-
-
-@inlined
-def _later(steps: Pointer, count: int, step: int) -> int:
+def later(steps: Pointer, count: int, step: int) -> int:
     """A bit for each of the first `count` spikes, up to `STRIP` of them, that is after `step`."""
     return int(bits_of(load(steps, 0, STRIP) > step) & (1 << min(count, STRIP)) - 1)
-
-
-@inlined
-def bundle(times: Pointer, sample: int, layer: Any, matrix: Any, scratch: Scratch) -> None:
-    """Group a sample's spikes by phase, so that the rows of each group can be summed first.
-
-    The lists start as zeros, and row 0 has no weights. Spikes of the earliest phase are left out.
-    """
-    counts, phases, members = _lists(scratch.bundles, sample, layer, matrix)
-    cursors, shift, top = scratch.cursors, matrix.shift, sample % SLOTS
-    for phase in range(layer.listens):
-        cursors[phase] = 0  # the next free place in the phase's bundle
-    for first in range(0, matrix.sources, STRIP):
-        steps = advanced(times, matrix.column + first)
-        left = _later(steps, matrix.sources - first, layer.earliest - shift)
-        while left:
-            lane, left = lowest_bit(left), left & (left - 1)
-            phase = steps[lane] + shift
-            full = cursors[phase] & (BUNDLE - 1) == 0
-            place = top * BUNDLE if full else cursors[phase]
-            # No branch could be predicted, so the next bundle gets a phase even if it stays shut.
-            phases[top], members[place] = phase, (1 + first + lane) * STRIP
-            cursors[phase] = place + 1
-            top += SLOTS * full
-    counts[sample % SLOTS] = top // SLOTS
-
-
-@inlined
-def deliver_bundles(
-    scratch: Scratch,
-    sample: int,
-    layer: Any,
-    matrix: Any,
-    tables: Tables,
-    strips: Slots,
-    apart: int,
-) -> None:
-    """To each slot its sample's bundles, which lie `apart` by 1, or by 0 for a sample alone."""
-    counts, phases, members = _lists(scratch.bundles, sample, layer, matrix)
-    narrow = advanced(pointer(tables.narrow), matrix.narrow * STRIP)
-    size = (1 + matrix.sources) * STRIP
-    inbox, scale = scratch.inbox, load(scratch.inbox, 0, STRIP) * 0 + matrix.scale
-    most = max(counts[0], counts[1], counts[2], counts[3])
-    fetched, pace = min(size, _AHEAD), size // max(most, 1) + 1
-    due = fetched
-    for index in range(0, SLOTS * most, SLOTS):
-        # A sample alone reads each weight once, and out of order, so they are fetched ahead of it.
-        due += pace
-        while fetched < due and not apart:
-            at = strips[0] * size + fetched + (SLOTS - 1) * size * (fetched >= size)
-            for slot in range(SLOTS):
-                prefetch(advanced(narrow, at + slot * size))
-            fetched += LINE
-        lists = inbox, advanced(phases, index), advanced(members, index * BUNDLE), scale, apart
-        _deliver_bundle(*lists, 0, advanced(narrow, strips[0] * size))
-        _deliver_bundle(*lists, 1, advanced(narrow, strips[1] * size))
-        _deliver_bundle(*lists, 2, advanced(narrow, strips[2] * size))
-        _deliver_bundle(*lists, 3, advanced(narrow, strips[3] * size))
-
-
-@inlined
-def _deliver_bundle(
-    inbox: Pointer,
-    phases: Pointer,
-    members: Pointer,
-    scale: Vector,
-    apart: int,
-    slot: int,
-    rows: Pointer,
-) -> None:
-    pairs, total = in_pairs(advanced(members, slot * apart * BUNDLE)), scale * 0
-    for pair in range(BUNDLE // 2):
-        one, other = pairs[pair] >> 32, pairs[pair] & 0xFFFFFFFF
-        total = total + load(rows, one, STRIP) + load(rows, other, STRIP)
-    _add(advanced(inbox, slot * STRIP), phases[slot * apart], total * scale)
 
 
 @inlined
@@ -275,7 +243,7 @@ def _deliver_column(
     """The spikes of neighbouring neurons, by one lane of consecutive rows."""
     phases = advanced(inbox, shift * TILE)
     for first in range(0, count, STRIP):
-        left = _later(advanced(steps, first), count - first, layer.earliest - shift)
+        left = later(advanced(steps, first), count - first, layer.earliest - shift)
         while left:
             source, left = first + lowest_bit(left), left & (left - 1)
             phases[steps[source] * TILE] += weights[source * STRIP] * scale

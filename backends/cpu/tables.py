@@ -19,7 +19,7 @@ BLOCK = 32  # samples that pass through a strip while its weights are in the cac
 BUNDLE = 4  # spikes of one phase whose rows are summed in registers
 LINE = 64  # bytes; a vector that straddles two cache lines costs double
 WHOLE = 1 << 16  # in a leap, what is left of a spike counts in parts of this
-PHASE_BITS = 7  # beside a margin of 25 bits, these number the phases of a leap's window
+PHASE_BITS = 7  # beside a margin of 25 bits, these number the crossings
 
 Slots = tuple[int, int, int, int]
 
@@ -35,7 +35,8 @@ class Layer(NamedTuple):
     silent: int = 0  # phases in which no neuron can fire
     earliest: int = 0  # the first phase in which spikes of other layers can arrive
     listens: int = 0  # phases in which spikes of other layers can arrive
-    phases: int = 0  # after which no neuron can fire
+    phases: int = 0  # that are stepped: up to the landing, or until no neuron can fire
+    crossings: int = 0  # for each neuron, if its landing decides when it fires; see `leaps`
     drives: int = 0  # rows for each strip
     du: int = 0
     dv: int = 0
@@ -48,6 +49,7 @@ class Layer(NamedTuple):
     sources: int = 0
     listing: int = 0  # the sources, from the first on, whose spikes are listed for runs of rows
     listed: int = 0  # the neurons of all its sources
+    summed: int = 0  # whether any of them has a `group`
     taps: int = 0  # for each strip
     matrix: int = 0  # its first
     matrices: int = 0
@@ -89,11 +91,15 @@ SINGLE = np.dtype([("source", np.int32), ("lane", np.int16), ("weight", np.int16
 
 
 class Source(NamedTuple):
-    """The population at the start of a projection."""
+    """The population at the start of a projection.
+
+    With a `group`, a neuron's row is its own weights plus those before it in its group.
+    """
 
     column: int
     neurons: int
     shift: int
+    group: int
 
 
 class Matrix(NamedTuple):

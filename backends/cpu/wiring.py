@@ -1,4 +1,4 @@
-"""Sparse and convolutional synapses as runs: of rows, of single synapses, or of taps."""
+"""Synapses as runs: of rows, of single synapses, or of taps."""
 
 from __future__ import annotations
 
@@ -35,6 +35,12 @@ def _positions(shape: Shape) -> int:
 
 def by_strip(values: Array, edges: Array) -> Array:
     """`(n, neurons)` as `(strips, n, STRIP)`, with zeros in the lanes that hold no neuron."""
+    strips, full = len(edges) - 1, edges[-1] // STRIP
+    if edges[-2] == (strips - 1) * STRIP:  # all but the last are full, so slices will do
+        lanes = np.zeros((strips, len(values), STRIP), values.dtype)
+        lanes[:full] = values[:, : full * STRIP].reshape(len(values), full, STRIP).swapaxes(0, 1)
+        lanes[full:, :, : edges[-1] % STRIP] = values[:, full * STRIP :]
+        return lanes
     neurons = edges[:-1, None] + np.arange(STRIP)
     lanes = values.take(neurons, axis=1, mode="clip") * (neurons < edges[1:, None])
     return np.ascontiguousarray(lanes.swapaxes(0, 1))
@@ -69,6 +75,12 @@ def taps(conv: Conv, edges: Array) -> Wiring:
     row = part * rows.shape[1] + (1 + np.arange(len(kernel))) * (read >= 0)
     strip = np.arange(len(read)).repeat(len(kernel))
     return Wiring(strip, source.ravel(), np.ones_like(strip), row.ravel(), rows.reshape(-1, STRIP))
+
+
+def dense_rows(weights: Array, edges: Array) -> Wiring:
+    """One run for each strip, of a row for each source."""
+    strip, rows = np.arange(len(edges) - 1), by_strip(weights, edges).reshape(-1, STRIP)
+    return Wiring(strip, 0 * strip, 0 * strip + len(weights), strip * len(weights), rows)
 
 
 def sparse_rows(sparse: Sparse, edges: Array) -> Wiring:

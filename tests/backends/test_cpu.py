@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from loihi_oracle import Builder, firing_steps, lif, mixed, stream
 
-from onespike.backends.cpu import plan, vectors
+from onespike.backends.cpu import feeds, vectors
 from onespike.backends.cpu.simulator import Simulator
 from onespike.compiler.errors import GraphError, InputError, MisfireError
 from onespike.compiler.ir.maps import Dense, Shape, Sparse
@@ -22,7 +22,7 @@ from onespike.compiler.targets.loihi.lif import Pulse
 @pytest.fixture(autouse=True)
 def never_leap(monkeypatch):
     """Leaps have tests of their own, and would leave little here to be stepped."""
-    monkeypatch.setattr(plan._Feeds, "gain_by_leaping", lambda *_: False)
+    monkeypatch.setattr(feeds.Feeds, "gain_by_leaping", lambda *_: False)
 
 
 def flat(size):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from loihi_oracle import Builder, firing_steps, lif, mixed, stream
 
-from onespike.backends.cpu import leaps, plan
+from onespike.backends.cpu import feeds, leaps
 from onespike.backends.cpu.dynamics import step
 from onespike.backends.cpu.simulator import Simulator
 from onespike.compiler.errors import MisfireError
@@ -17,7 +17,7 @@ from onespike.compiler.targets.loihi.lif import Pulse
 
 @pytest.fixture(autouse=True)
 def leap_wherever_exact(monkeypatch):
-    monkeypatch.setattr(plan._Feeds, "gain_by_leaping", lambda *_: True)
+    monkeypatch.setattr(feeds.Feeds, "gain_by_leaping", lambda *_: True)
 
 
 def agree(builder, given):
@@ -73,14 +73,14 @@ def test_every_bit_of_a_landing(period, dv, vth, biases, halves, exponent):
 @pytest.mark.parametrize("dv", [1, 91, 700])
 def test_a_crossing_is_the_least_landing_that_has_fired(dv):
     threshold, schedule = 5000, np.array([0, 1, 0, 2, 3, 0, 4])
-    drives = np.random.default_rng(dv).integers(-4000, 700, (2, 5, 32))
-    drives[:, 0] = 700
+    drives = np.random.default_rng(dv).integers(-4000, 700, (5, 64), np.int32)
+    drives[0] = 700
     crossings = leaps.crossings(drives, schedule, dv, threshold, 8)
     for phase in range(8):
-        v = crossings[:, phase] - np.array([0, 1])[:, None, None]
+        v = crossings[phase] - np.array([[0], [1]])
         fired = v > threshold
         for row in schedule[:phase]:
-            v = step(0 * v, v, False, drives[:, row], 0, 4095, dv)[1]
+            v = step(0 * v, v, False, drives[row], 0, 4095, dv)[1]
             fired |= v > threshold
         assert fired[0].all()
         assert not fired[1].any()
@@ -92,6 +92,7 @@ def gated(size=40):
     weights = np.repeat(np.int16([[100], [-100]]), size, axis=1)
     neuron = lif(size, dv=300, vth=1000, period=16, start=2)
     b.add(Shape(1, 1, size), neuron, (10, 17), [(b.top, Dense(weights), 0, 0)])
+    pulse(b, 9, np.array(90))  # a little more than leaks, so that there is a second crossing
     return b
 
 
@@ -140,3 +141,19 @@ def test_a_relay_hides_no_misfire(vth, window, cause):
     b.populations[-1] = replace(b.top, neuron=neuron, window=Window(*window))
     with pytest.raises(MisfireError, match=f"fired {cause}"):
         Simulator(b.graph()).run({"x": np.int16([[1, 8]])})
+
+
+@pytest.mark.parametrize("together", [1, 7, 20])
+def test_running_sums_over_copies(together):
+    """The copies of a unit have like weights. Here any number of neighbours may fire together."""
+    b, shape = Builder(together, 16, Shape(3, 2, 40)), Shape(3, 2, 20)
+    x, units = b.top, replace(b.top, shape=Shape(3, 2, 2))
+    maps = b.conv(units, shape, pads=(1, 1)), b.dense(units, shape.size)
+    maps = [each.with_weights(each.weights // 16 * 2).repeated(20, 1) for each in maps]
+    maps = [
+        m.with_weights(m.weights + b.rng.choice(np.int16([0, 2]), m.weights.shape)) for m in maps
+    ]
+    b.units(shape, *((x, each, 0) for each in maps), (x, b.conv(x, shape, (1, 1)), -1))
+    given = {"x": b.given(9)["x"].repeat(together, 1)[:, : x.size]}
+    agree(b, given)
+    assert Simulator(b.graph())._tables.sources["group"].tolist() == [40, 240, 0]
