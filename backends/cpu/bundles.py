@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from onespike.backends.cpu.synapses import Scratch, later
+from onespike.backends.cpu.scratch import Scratch
+from onespike.backends.cpu.synapses import later
 from onespike.backends.cpu.tables import BUNDLE, LINE, SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
     Pointer,

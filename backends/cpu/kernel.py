@@ -12,9 +12,9 @@ import numpy as np
 
 from onespike.backends.cpu.bundles import bundle, deliver_bundles
 from onespike.backends.cpu.leaping import leap
+from onespike.backends.cpu.scratch import Scratch, allocate
 from onespike.backends.cpu.stepping import LANES, SPIKE, STEPPED, margins, step_tile
 from onespike.backends.cpu.synapses import (
-    Scratch,
     deliver_rest,
     deliver_rows,
     deliver_singles,
@@ -24,7 +24,6 @@ from onespike.backends.cpu.synapses import (
 from onespike.backends.cpu.tables import (
     BLOCK,
     BUNDLE,
-    LINE,
     PHASE_BITS,
     SLOTS,
     STRIP,
@@ -40,6 +39,7 @@ from onespike.backends.cpu.vectors import (
     any_of,
     bits_of,
     gather,
+    keep,
     load,
     pointer,
     set_rounding,
@@ -70,71 +70,31 @@ def simulate(
     Returns the first sample that misfired and its first such layer, or the number of samples.
     A `STRIP` of elements past the end of `times` may be read, but is never used.
     """
-    room = listed = taps = 0
-    for layer in layers:
-        room, listed, taps = max(room, layer.room), max(listed, layer.listed), max(taps, layer.taps)
-    period, block = schedule.shape[1], max(SLOTS, min(len(times), BLOCK))
-    buffers = (
-        np.zeros((period + 1 + 2 * taps) * TILE + LINE, np.int16),
-        np.empty(3 * TILE + LINE + period + listed + 1 + block * room * (1 + BUNDLE), np.int32),
-        np.empty(2 * (TILE + SLOTS * listed + 1), np.int64),
-        np.empty(SLOTS * listed + STRIP + LINE, np.int16),
-        np.zeros(2 * TILE + LINE, np.float32),
-    )
     tables = Tables(
         layers, strips, runs, singles, sources, matrices, rows, narrow, drives, keys, schedule
     )
+    (samples, stride), done, culprit = times.shape, 0, -1
+    scratch, memory = allocate(layers, schedule.shape[1], samples)
     set_rounding(TO_ZERO)
-    outcome = _blocks(times, tables, buffers, listed)
-    set_rounding(TO_NEAREST)
-    return outcome
-
-
-@inlined
-def _aligned(buffer: Array) -> Pointer:
-    return advanced(pointer(buffer), -np.int64(buffer.ctypes.data) % LINE // buffer.itemsize)
-
-
-@inlined
-def _blocks(times: Array, tables: Tables, buffers: Any, listed: int) -> tuple[int, int]:
-    (samples, stride), period = times.shape, tables.schedule.shape[1]
-    inbox, tallies, places = _aligned(buffers[0]), _aligned(buffers[1]), pointer(buffers[2])
-    scratch = Scratch(
-        inbox=inbox,
-        taps=advanced(inbox, (period + 1) * TILE),
-        tallies=tallies,
-        landings=advanced(tallies, TILE),
-        sums=advanced(tallies, 2 * TILE),
-        cursors=advanced(tallies, 3 * TILE),
-        starts=advanced(tallies, 3 * TILE + period),
-        bundles=advanced(tallies, 3 * TILE + period + listed + 1),
-        places=places,
-        keys=advanced(places, TILE),
-        spikes=advanced(places, 2 * TILE),
-        remains=_aligned(buffers[3]),
-        drives=_aligned(buffers[4]),
-    )
-    done = 0
-    while done < samples:
-        block = max(1, min((samples - done) // SLOTS * SLOTS, BLOCK))
+    while done < samples and culprit < 0:
+        right = block = max(1, min((samples - done) // SLOTS * SLOTS, BLOCK))
         steps = advanced(pointer(times), done * stride)
-        sample, culprit = block, 0
-        for number in range(len(tables.layers)):
-            layer, faulty = tables.layers[number], block
+        for number in range(len(layers)):
+            layer, faulty = layers[number], block
             if layer.shift:
-                _repeat(steps, stride, block, layer, tables.sources[layer.source].column)
+                _repeat(steps, stride, block, layer, sources[layer.source].column)
             elif not layer.strips:
                 faulty = _admit(steps, stride, block, layer)
             elif layer.doubt and block > 1:
                 faulty = leap(steps, stride, block, tables, number, scratch)
             else:
                 faulty = _population(steps, stride, block, tables, number, scratch)
-            if faulty < sample:
-                sample, culprit = faulty, number
-        if sample < block:
-            return done + sample, culprit
-        done += block
-    return samples, 0
+            if faulty < right:
+                right, culprit = faulty, number
+        done += right
+    set_rounding(TO_NEAREST)
+    keep(memory)
+    return done, culprit
 
 
 @inlined

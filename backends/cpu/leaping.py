@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from onespike.backends.cpu.scratch import Scratch
 from onespike.backends.cpu.stepping import LANES, STEPPED, margins, step_tile
-from onespike.backends.cpu.synapses import Scratch, deliver_rest, deliver_to_lane
+from onespike.backends.cpu.synapses import deliver_rest, deliver_to_lane
 from onespike.backends.cpu.tables import PHASE_BITS, SLOTS, STRIP, TILE, WHOLE, Slots, Tables
 from onespike.backends.cpu.vectors import (
     Pointer,

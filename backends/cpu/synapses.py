@@ -9,10 +9,11 @@ as every source fires once, they bring the weight that no other does, which `del
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from onespike.backends.cpu.scratch import Scratch
 from onespike.backends.cpu.stepping import LANES
 from onespike.backends.cpu.tables import SLOTS, STRIP, TILE, Slots, Tables
 from onespike.backends.cpu.vectors import (
@@ -31,22 +32,6 @@ from onespike.compiler.jit import inlined
 _HALF = STRIP // 2
 _PLACE = 24  # a listed spike has its place in the inbox in this many bits, and its row above them
 _MINUS = 1 << _PLACE - 1  # the highest of those bits says that the row is to be subtracted
-
-
-class Scratch(NamedTuple):
-    inbox: Pointer  # `(period + 1, TILE)`; all zeros between tiles
-    tallies: Pointer  # `(TILE,)`
-    landings: Pointer  # `(TILE,)`, right after the tallies
-    bundles: Pointer  # for each sample of a block
-    cursors: Pointer  # `(period,)`
-    spikes: Pointer  # listed for the samples of a tile, in the order of their neurons
-    starts: Pointer  # for each listed neuron, the number of spikes before its own
-    taps: Pointer  # `(taps, 2, TILE)`: phases and weights
-    remains: Pointer  # this and the rest are for leaps: `(SLOTS, listed)`
-    sums: Pointer  # `(TILE,)`
-    places: Pointer  # in the firing steps, of the neuron that waits in each lane
-    keys: Pointer  # the place of each such neuron's first crossing
-    drives: Pointer  # of those neurons, `(SLOTS, 2, STRIP)`
 
 
 @inlined
@@ -101,20 +86,26 @@ def _list_changes(
     top: int,
     start: int,
 ) -> int:
-    """Neighbours that fire together get the running sum of the last, less that before the first."""
-    group = source.group
-    for first in range(0, source.neurons, group):
-        for neuron in range(first, first + group):
-            starts[neuron] = top
-            for slot in range(samples):
-                own = advanced(steps, slot * stride + neuron)
-                step, following = own[0], own[1] if neuron + 1 < first + group else earliest
-                if step != following:
-                    spikes[top] = start + step * TILE + slot * STRIP
-                    top += step > earliest
-                    spikes[top] = start + following * TILE + slot * STRIP + _MINUS
+    """Neighbours that fire together get the running sum of the last, less that before the first.
+
+    Runs begin and end with groups, so only a group's first neuron needs its entry in `starts`.
+    """
+    for first in range(0, source.neurons, source.group):
+        starts[first], last = top, first + source.group - 1
+        for slot in range(samples):
+            own = advanced(steps, slot * stride)
+            for at in range(first, last + 1, STRIP):
+                same = bits_of(load(own, at, STRIP) == load(own, at + 1, STRIP))
+                end = 1 << min(last - at, STRIP)
+                changes = (~same & end - 1 | end) & (1 << STRIP) - 1
+                while changes:
+                    neuron, changes = at + lowest_bit(changes), changes & (changes - 1)
+                    following = own[neuron + 1] if neuron < last else earliest
+                    row = start + slot * STRIP + (neuron * STRIP << _PLACE)
+                    spikes[top] = row + own[neuron] * TILE
+                    top += own[neuron] > earliest
+                    spikes[top] = row + following * TILE + _MINUS
                     top += following > earliest
-            start += STRIP << _PLACE
     return top
 
 

@@ -142,6 +142,12 @@ def pointer(typing: Any, array: Any) -> Any:
 
 
 @_instruction
+def keep(typing: Any, value: Any) -> Any:
+    """Nothing. numba frees an array after its last use, and pointers into it do not count."""
+    return types.void(value), lambda *_: None
+
+
+@_instruction
 def advanced(typing: Any, start: Any, count: Any) -> Any:
     """The pointer `count` elements on."""
     return start(start, types.intp), lambda _, builder, __, at: builder.gep(at[0], at[1:])
