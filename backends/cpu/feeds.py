@@ -73,7 +73,7 @@ class Feeds(NamedTuple):
             for kind in (self.rows, self.singles, self.taps)
         )
         doubted = unsure * edges[-1] / strips
-        leaping = 0.15 * (dense + rows) + 0.35 * doubted * (dense + rows + singles + 15)
+        leaping = 0.15 * (dense + rows) + doubted * (25 + 0.4 * (dense + rows + singles))
         return bool(leaping < 0.7 * period + (0.3 + 0.8 / strips) * dense + 0.8 * rows + 10 * taps)
 
     def _add_dense(self, feed: Feed, edges: Array) -> None:

@@ -25,11 +25,13 @@ from onespike.backends.cpu.vectors import (
     load,
     lowest_bit,
     pointer,
+    prefetch,
     store,
 )
 from onespike.compiler.jit import inlined
 
 _HALF = STRIP // 2
+_AHEAD = 64  # spikes
 _PLACE = 24  # a listed spike has its place in the inbox in this many bits, and its row above them
 _MINUS = 1 << _PLACE - 1  # the highest of those bits says that the row is to be subtracted
 
@@ -116,8 +118,9 @@ def deliver_rows(inbox: Pointer, strip: Any, layer: Any, tables: Tables, scratch
         run = tables.runs[index]
         rows = advanced(pointer(tables.rows), (run.first - run.source) * STRIP)
         first, stop = scratch.starts[run.source], scratch.starts[run.source + run.length]
-        if layer.summed:
+        if layer.summed:  # few of its many rows are read, so they are seldom in the cache
             for at in range(first, stop):
+                prefetch(advanced(rows, scratch.spikes[min(at + _AHEAD, stop)] >> _PLACE))
                 _deliver_row(
                     inbox, rows, scratch.spikes[at], -1 if scratch.spikes[at] & _MINUS else 1
                 )

@@ -162,7 +162,7 @@ def in_pairs(typing: Any, start: Any) -> Any:
 
 @_instruction
 def prefetch(typing: Any, start: Any) -> Any:
-    """Have the cache fetch a line of bytes, for reading. The address need not be valid."""
+    """Have the cache fetch a line, for reading. The address need not be valid."""
 
     def build(context: Any, builder: Any, signature: Any, operands: Any) -> None:
         _call(

@@ -68,11 +68,10 @@ def find_levels(
             for unit in range(units):
                 steps[sample, unit] = first + reached[unit]
             continue
-        for copy in range(copies):
-            ahead, share = copies - copy - 0.5, 1 / copies
-            for unit in range(units):
-                level = np.int32((reached[unit] + ahead) * share)
-                steps[sample, np.uint64(unit * copies + copy)] = first + level
+        for unit in range(units):  # the first copies are a level ahead, if the rungs do not divide
+            level, ahead = divmod(reached[unit], np.uint32(copies))
+            for copy in range(copies):
+                steps[sample, np.uint64(unit * copies + copy)] = first + level + (copy < ahead)
     return steps
 
 
