@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -96,13 +97,8 @@ def sparse_rows(sparse: Sparse, edges: Array) -> Wiring:
 def conv_rows(conv: Conv, edges: Array) -> Wiring:
     """Runs for the source positions that a strip reads. Those read by the same taps share rows."""
     taps, together = conv.taps(), _positions(conv.target)
-    position, tap = np.nonzero(taps >= 0)
-    keys = position // together * conv.source.positions + taps[position, tap]
-    pairs, pair = np.unique(keys, return_inverse=True)
-    group, read = np.divmod(pairs, conv.source.positions)
-    used = np.full((len(pairs), together), -1)  # by which tap each of the positions reads it
-    used[pair, position % together] = tap
-    patterns, pattern = _patterns(used, group)
+    layout = np.asarray(taps, np.int64).tobytes(), taps.shape[1], together, conv.source.positions
+    group, read, patterns, pattern = _reads(*layout)
 
     # The strips of one group of positions are its parts, and each reads a band of channels.
     depth, channels = conv.weights.shape[2:]
@@ -122,11 +118,27 @@ def conv_rows(conv: Conv, edges: Array) -> Wiring:
     runs = Wiring(
         (group * len(part) + part).ravel(),
         (read * conv.source.channels + low[:, None]).ravel(),
-        band.repeat(len(pairs)),
+        band.repeat(len(read)),
         ((part * len(patterns) + pattern) * band.max()).ravel(),
         rows.reshape(-1, STRIP),
     )
     return _merged(runs)
+
+
+@lru_cache(maxsize=16)
+def _reads(layout: bytes, width: int, together: int, sources: int) -> tuple[Array, ...]:
+    """Each group of positions with each source position that it reads, and their `_patterns`.
+
+    `layout` holds the taps, `width` for each position. Layers and candidates often share them.
+    """
+    taps = np.frombuffer(layout, np.int64).reshape(-1, width)
+    position, tap = np.nonzero(taps >= 0)
+    keys = position // together * sources + taps[position, tap]
+    pairs, pair = np.unique(keys, return_inverse=True)
+    group, read = np.divmod(pairs, sources)
+    used = np.full((len(pairs), together), -1)  # by which tap each of the positions reads it
+    used[pair, position % together] = tap
+    return group, read, *_patterns(used, group)
 
 
 def _patterns(used: Array, group: Array) -> tuple[Array, Array]:

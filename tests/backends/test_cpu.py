@@ -96,7 +96,7 @@ def test_steps_past_16_bits(late):
 
 @pytest.mark.skipif(not vectors.ROOMY, reason="the other tests have run the narrower code")
 def test_the_code_for_avx2():
-    chosen = "delivery or convolutions or any_neuron or every_lane or every_bit or leap"
+    chosen = "delivery or convolutions or any_neuron or every_lane or every_bit or shortcuts"
     files = __file__, __file__.replace("test_cpu.py", "test_cpu_shortcuts.py")
     command = [sys.executable, "-m", "pytest", *files, "-k", chosen]
     haswell = {**os.environ, "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
