@@ -20,6 +20,7 @@ from onespike.backends.cpu.vectors import (
 )
 from onespike.compiler.jit import inlined
 
+_CACHED = 1 << 21  # bytes of weights that stay near the core from one sample to the next
 _AHEAD = 1 << 15  # bytes of a strip's weights; past their end, those of the next tile follow
 
 
@@ -78,7 +79,7 @@ def deliver_bundles(
     for index in range(0, SLOTS * most, SLOTS):
         # A sample alone reads each weight once, and out of order, so they are fetched ahead of it.
         due += pace
-        while fetched < due and not apart:
+        while fetched < due and not apart and tables.narrow.size > _CACHED:
             at = strips[0] * size + fetched + (SLOTS - 1) * size * (fetched >= size)
             for slot in range(SLOTS):
                 prefetch(advanced(narrow, at + slot * size))
