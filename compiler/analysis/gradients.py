@@ -22,7 +22,7 @@ from onespike.compiler.ir.layers import (
     Values,
     unknown_kind,
 )
-from onespike.compiler.ir.maps import Array, Conv, LinearMap, Sparse
+from onespike.compiler.ir.maps import Array, by_channel, channel_variances, per_unit
 from onespike.compiler.ir.ports import FIRST_FRAME
 from onespike.compiler.ir.sequences import frame_by_frame
 
@@ -47,11 +47,12 @@ class Gradient(NamedTuple):
 
 def gradients(graph: LayerGraph, inputs: Values, metric: Metric) -> Iterator[Gradient]:
     """For each layer, from the last to the first. The error is the sum over the metric's parts."""
-    sums, values, slopes = {}, {}, {}
+    sums, values, slopes, transposed = {}, {}, {}, {}
     for layer, z, y in graph.walk(inputs):
         sums[layer.name], values[layer.name] = z, y
         if isinstance(layer, Units):
             slopes[layer.name] = _slopes(layer, z)
+            transposed[layer.name] = [term.map.transposed() for term in layer.terms]
     seeds = _seeds(graph, values, metric)
 
     def backward(rows: Array | slice) -> Iterator[tuple[Layer, Array, Array]]:
@@ -63,7 +64,7 @@ def gradients(graph: LayerGraph, inputs: Values, metric: Metric) -> Iterator[Gra
             )
             if isinstance(layer, Units):
                 by_sums = by_values * slopes[layer.name][rows]
-                passed = [_transposed(term.map, by_sums) for term in layer.terms]
+                passed = [weights.apply(by_sums) for weights in transposed[layer.name]]
             elif isinstance(layer, Max):
                 passed = [_to_winners(layer, values[layer.sources[0]][rows], y, by_values)]
             elif isinstance(layer, Input | State):
@@ -87,11 +88,13 @@ def gradients(graph: LayerGraph, inputs: Values, metric: Metric) -> Iterator[Gra
 
 def _slopes(layer: Units, sums: Array) -> Array:
     """Secants of the activation. They stay among the channel's sums, so as to meet no pole."""
-    z = sums.reshape(-1, layer.shape.channels)
-    step, least = _SECANT * z.std(0), 1e-5 * abs(z).max(0) + 1e-20
-    low, high = np.maximum(z - step, z.min(0)) - least, np.minimum(z + step, z.max(0)) + least
-    rise = layer.activation(high) - layer.activation(low)
-    return np.asarray(rise / (high - low)).reshape(sums.shape)
+    channels, size = layer.shape.channels, layer.shape.size
+    least, most = (by_channel(end, sums, channels) for end in (np.min, np.max))
+    step = _SECANT * np.sqrt(channel_variances(sums, channels))
+    rim = 1e-5 * np.maximum(-least, most) + 1e-20
+    step, least, most = per_unit(np.array([step + rim, least - rim, most + rim], sums.dtype), size)
+    low, high = np.maximum(sums - step, least), np.minimum(sums + step, most)
+    return np.asarray((layer.activate(high) - layer.activate(low)) / (high - low))
 
 
 def _seeds(graph: LayerGraph, values: Values, metric: Metric) -> dict[str, Array]:
@@ -118,23 +121,6 @@ def _seeds(graph: LayerGraph, values: Values, metric: Metric) -> dict[str, Array
             ]
         seeds[name] = (signs * frames**0.5).reshape(y.shape).astype(np.float32)
     return seeds
-
-
-def _transposed(weights: LinearMap, y: Array) -> Array:
-    """The transposed map, applied to `y` of `(rows, outputs)`."""
-    if isinstance(weights, Sparse):
-        return np.asarray(y @ weights.matrix().T.astype(y.dtype))
-    if not isinstance(weights, Conv):
-        return np.asarray(y @ weights.weights.T.astype(y.dtype))
-    depth, groups, source = weights.weights.shape[2], weights.groups, weights.source
-    kernels = weights.weights.astype(y.dtype).reshape(
-        -1, depth, groups, y.shape[1] // groups // weights.target.positions
-    )
-    grouped = y.reshape(-1, *kernels.shape[2:]).swapaxes(0, 1)
-    x = np.zeros((len(y), source.positions + 1, source.channels), y.dtype)  # absent taps go last
-    for reads, kernel in zip(weights.taps().T, kernels.transpose(0, 2, 3, 1), strict=True):
-        x[:, reads] += (grouped @ kernel).swapaxes(0, 1).reshape(len(y), -1, source.channels)
-    return x[:, :-1].reshape(len(y), -1)
 
 
 def _to_winners(layer: Max, x: Array, largest: Array, gradient: Array) -> Array:

@@ -15,7 +15,7 @@ from onespike.compiler.analysis.sequences import runs
 from onespike.compiler.analysis.tails import Tail
 from onespike.compiler.ir.activations import IDENTITY, Activation
 from onespike.compiler.ir.layers import Input, LayerGraph, Max, Units
-from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.maps import Array, by_channel
 from onespike.compiler.ir.ports import FIRST_FRAME, layer_values
 
 _VALUES = 1 << 24  # the values of all layers that the samples in one pass may have
@@ -140,31 +140,17 @@ class Profile:
         median = self.points[len(self.points) // 2]
         return replace(self, points=(median + factor * (self.points - median)).clip(*self.bounds))
 
-    def choose(self, step: Callable[[Array], Array]) -> tuple[Interval, Array]:
+    def choose(self, steps: tuple[float, float]) -> tuple[Interval, Array]:
         """The range at which clipping and rounding together do least harm, and its open ends.
 
-        `step` gives the distance between levels near a fraction of the range, as such a fraction.
+        `steps` are the distances between levels at its low and its high end, as fractions of it.
         """
         least, most = map(self.activation, self.bounds)
         if self.points is None or self.weights is None or self.rare is None:
             return Interval(least, most), np.zeros((2, len(least)), bool)
-        values, weights = self.activation(self.points), self.weights
-
-        def harm(low: Array, high: Array) -> Array:
-            clipped = values.clip(low, high)
-            span = high - low
-            rounding = span * step((clipped - low) / np.where(span > 0, span, 1))
-            inside = (values > low) & (values < high)
-            return np.asarray(
-                weights @ (_CLIPPING * (values - clipped) ** 2 + inside * rounding**2 / 12)
-            )
-
-        def best(harms: list[Array], choices: Array) -> Array:
-            return np.asarray(choices[np.argmin(harms, axis=0), np.arange(len(least))])
-
-        lows, highs = np.split(values, 2)
-        high = best([harm(lows[0], high) for high in highs], highs)
-        low = best([harm(low, high) for low in lows], lows)
+        values, weights = self.activation(self.points), self.weights[:, None]
+        high = _best_end(values, weights, values[0], *steps)
+        low = -_best_end(-values[::-1], weights[::-1], -high, *steps[::-1])
 
         # A rare value hardly adds to the harm, yet one that is clipped far spoils its whole row.
         rare_low, rare_high = map(self.activation, self.rare)
@@ -182,6 +168,24 @@ class Profile:
         high = np.maximum(high, np.minimum(low + sliver, most))
         low = np.minimum(low, np.maximum(high - sliver, least))
         return Interval(low, high), np.stack([low - least, most - high]) > _OPEN * (high - low)
+
+
+def _best_end(values: Array, weights: Array, start: Array, first: float, last: float) -> Array:
+    """Of the upper half of the rising `values`, the one at which a range from `start` best ends.
+
+    The distance between levels goes evenly from the share `first` of the range to `last`. Both
+    harms are then quadratic in the values, so running sums give them for all ends at once.
+    """
+    x = (values.astype(float) - start).clip(0)
+    powers = np.stack([weights * (x > 0), weights * x, weights * x * x])
+    below = powers.cumsum(1) - powers
+    above = powers[:, ::-1].cumsum(1)[:, ::-1]
+    clipping = above[2] - 2 * x * above[1] + x * x * above[0]
+    least, rise = first * x, last - first
+    rounding = least * least * below[0] + 2 * least * rise * below[1] + rise * rise * below[2]
+    half = len(values) // 2
+    best = half + (_CLIPPING * clipping + rounding / 12)[half:].argmin(0)
+    return np.asarray(values[best, np.arange(len(best))])
 
 
 def _short_of_poles(activation: Activation, bounds: Interval, seen: Array) -> Interval:
@@ -244,7 +248,8 @@ def _extremes(graph: LayerGraph, box: Box, data: Samples) -> dict[str, Interval]
                 (one[name] + shares * (other[name] - one[name])).clip(*sides).astype(np.float32)
             )
         for layer, sums, _ in graph.walk(one):
-            ends = np.vstack([sums.reshape(-1, layer.shape.channels), *found.get(layer.name, ())])
+            hull = (by_channel(end, sums, layer.shape.channels) for end in (np.min, np.max))
+            ends = np.array([*hull, *found.get(layer.name, ())])
             found[layer.name] = Interval(ends.min(0), ends.max(0))
     return found
 

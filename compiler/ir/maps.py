@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -22,7 +23,7 @@ Array = NDArray[Any]
 M = TypeVar("M", bound="LinearMap")
 
 _SMALL = 1 << 14  # entries of a matrix, up to which scipy's overhead outweighs its zeros
-_PATCH_BLOCK = 1 << 21  # elements of patches that a convolution holds at a time
+_PATCH_BLOCK = 1 << 17  # elements of patches that a convolution holds at a time, in the cache
 _MOST_TAPS = 1 << 28  # of one convolution, over all its positions
 _LONGEST_STRIDE = 1 << 28  # with strides, pads and dilations below this, no index overflows
 
@@ -49,6 +50,19 @@ class Shape(NamedTuple):
 def per_unit(per_channel: Array, units: int) -> Array:
     """One value for each of `units` units, from one for each channel along the last axis."""
     return np.tile(per_channel, units // per_channel.shape[-1])
+
+
+def by_channel(reduce: Callable[..., Array], values: Array, channels: int) -> Array:
+    """Each channel's least, greatest or mean of `(samples, units)`.
+
+    Samples are reduced first, since numpy is slow along rows as short as a few channels.
+    """
+    return reduce(reduce(values, axis=0).reshape(-1, channels), axis=0)
+
+
+def channel_variances(values: Array, channels: int) -> Array:
+    means = per_unit(by_channel(np.mean, values, channels), values.shape[1])
+    return by_channel(np.mean, np.square(values - means, dtype=float), channels)
 
 
 def holds(array: Array, dtype: str, *shape: int) -> bool:
@@ -79,6 +93,10 @@ class LinearMap(ABC):
     @abstractmethod
     def apply(self, x: Array) -> Array:
         """The outputs `(samples, outputs)` for `x` of `(samples, inputs)`, in x's float type."""
+
+    @abstractmethod
+    def transposed(self: M) -> M:
+        """The same synapses, each from its output to its input."""
 
     @abstractmethod
     def unrolled(self) -> Sparse:
@@ -123,6 +141,9 @@ class Dense(LinearMap):
 
     def apply(self, x: Array) -> Array:
         return np.asarray(x @ self.weights.astype(x.dtype, copy=False))
+
+    def transposed(self) -> Dense:
+        return Dense(self.weights.T)
 
     def unrolled(self) -> Sparse:
         sources, targets = np.nonzero(self.weights)
@@ -198,6 +219,9 @@ class Sparse(LinearMap):
         summed = self.weights if weights is None else weights
         return np.bincount(self.targets, summed, self.outputs).astype(float)  # needs no scipy
 
+    def transposed(self) -> Sparse:
+        return Sparse(self.weights, self.targets, self.sources, self.outputs, self.inputs)
+
     def unrolled(self) -> Sparse:
         kept = self.weights != 0
         return Sparse(self.weights[kept], self.sources[kept], self.targets[kept], *self.size)
@@ -267,24 +291,44 @@ class Conv(LinearMap):
             (between == 0) & (reach >= 0) & (position < self.source[axis]), position, -1
         )
 
-    def patches(self, x: Array) -> Array:
-        """What each tap reads: `(samples, output positions, taps, input channels)`."""
-        padded = np.empty((len(x), self.source.positions + 1, self.source.channels), x.dtype)
-        padded[:, :-1] = x.reshape(len(x), -1, self.source.channels)
-        padded[:, -1] = 0  # for the absent taps
-        return padded.take(self.taps(), axis=1)
-
     def apply(self, x: Array) -> Array:
-        taps, depth = math.prod(self.weights.shape[:2]), self.weights.shape[2]
-        kernels = self.weights.astype(x.dtype).reshape(taps * depth, self.groups, -1)
-        kernels = np.ascontiguousarray(kernels.swapaxes(0, 1))
-        y = np.empty((len(x), self.target.size), x.dtype)
-        step = max(1, _PATCH_BLOCK // (self.target.positions * taps * self.source.channels))
-        for start in range(0, len(x), step):
-            patches = self.patches(x[start : start + step]).reshape(-1, taps, self.groups, depth)
-            grouped = patches.transpose(2, 0, 1, 3).reshape(self.groups, -1, taps * depth)
-            y[start : start + step] = (grouped @ kernels).swapaxes(0, 1).reshape(-1, y.shape[1])
-        return y
+        (depth, outputs), channels = self.weights.shape[2:], self.source.channels
+        kernels = self.weights.astype(x.dtype).reshape(
+            -1, depth, self.groups, outputs // self.groups
+        )
+        y, grid = (
+            np.zeros((len(x), *self.target), x.dtype),
+            self.taps().reshape(*self.target[:2], -1),
+        )
+        # Positions that lie a spread apart read through the same few of the taps.
+        for row, column in np.ndindex(*np.minimum(self.spread, self.target[:2])):
+            alike = np.s_[row :: self.spread[0], column :: self.spread[1]]
+            used = (grid[alike] >= 0).any((0, 1))
+            taps, kernel = np.ascontiguousarray(grid[alike][..., used]), kernels[used]
+            step = min(len(x), _PATCH_BLOCK // (taps.size * channels + 1)) or 1
+            padded = np.zeros((step, self.source.positions + 1, channels), x.dtype)  # absent: last
+            for start in range(0, len(x) * used.any(), step):
+                part = y[start : start + step, alike[0], alike[1]]
+                padded[: len(part), :-1] = x[start : start + step].reshape(len(part), -1, channels)
+                patches = padded[: len(part)].take(taps, axis=1)
+                part[:] = _correlated(patches, kernel).reshape(part.shape)
+        return y.reshape(len(x), self.target.size)
+
+    def transposed(self) -> Conv:
+        rows, columns, depth, _ = self.weights.shape
+        flipped = self.weights[::-1, ::-1].reshape(rows, columns, depth, self.groups, -1)
+        above, left = np.multiply((rows - 1, columns - 1), self.dilations) - self.pads
+        return replace(
+            self,
+            weights=flipped.transpose(0, 1, 4, 3, 2).reshape(
+                rows, columns, -1, self.groups * depth
+            ),
+            source=self.target,
+            target=self.source,
+            strides=self.spread,
+            pads=(int(above), int(left)),
+            spread=self.strides,
+        )
 
     def unrolled(self) -> Sparse:
         kernel = self.weights.reshape(-1, *self.weights.shape[2:])
@@ -328,3 +372,14 @@ class Conv(LinearMap):
             target=Shape(*self.target[:2], channels),
             groups=channels,
         )
+
+
+def _correlated(patches: Array, kernels: Array) -> Array:
+    """Patches `(..., taps, channels)` times kernels `(taps, depth, groups, outputs a group)`."""
+    taps, depth, groups, outputs = kernels.shape
+    grouped = patches.reshape(-1, taps, groups, depth)
+    if groups > 1 and outputs == 1:  # too little for a matrix product in each group
+        return np.asarray(np.einsum("rtgd,tdg->rg", grouped, kernels[..., 0]))
+    matrices = kernels.reshape(-1, groups, outputs).swapaxes(0, 1)
+    rows = grouped.transpose(2, 0, 1, 3).reshape(groups, -1, taps * depth)
+    return np.asarray(rows @ matrices).swapaxes(0, 1)

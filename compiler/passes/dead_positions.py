@@ -10,7 +10,7 @@ from onespike.compiler.frontend.algebra import from_matrix
 from onespike.compiler.ir.layers import Layer, LayerGraph, Term, Units
 from onespike.compiler.ir.maps import Array, Shape
 
-_WRITTEN_OUT = 1 << 22  # the most synapses of a map that are written out to find what it reads
+_WRITTEN_OUT = 1 << 22  # the most synapses of a map that are written out
 
 
 def drop_dead_positions(graph: LayerGraph) -> LayerGraph:
@@ -29,10 +29,9 @@ def drop_dead_positions(graph: LayerGraph) -> LayerGraph:
         maps = [*reading, *(term.map for term in layer.terms)]
         if name in outputs or any(weights.synapses > _WRITTEN_OUT for weights in maps):
             continue
-        read = np.zeros((layer.shape.positions, layer.shape.channels), bool)
-        for weights in reading:
-            read.flat[weights.unrolled().sources] = True
-        positions = read.any(1)
+        backward = (weights.transposed() for weights in reading)
+        read = np.sum([weights.totals(weights.weights != 0) for weights in backward], axis=0)
+        positions = read.reshape(-1, layer.shape.channels).any(1)
         if 0 < positions.mean() <= 0.5:
             units = np.flatnonzero(positions.repeat(layer.shape.channels))
             layers[name] = _keeping(layer, units)

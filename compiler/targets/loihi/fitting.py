@@ -6,6 +6,7 @@ each group's inputs. Only a grouped convolution has more than one group.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -74,24 +75,26 @@ class Fit:
         stack, chosen = _stacked(self.map, weights), _stacked(self.map, whole).copy()
         for block in self.blocks:
             wanted, nearest = (np.take_along_axis(w, block.inputs, 1) for w in (stack, chosen))
-            fed = _fed_back(wanted, block.feedback, limit)
+            errors = _fed_back(wanted, block.feedback, limit)
             # Pruned weights take no feedback, so a sparse neuron may be better off without any.
-            best = np.where(block.harm(wanted - fed) < block.harm(wanted - nearest), fed, nearest)
+            better = block.harm(errors) < block.harm(wanted - nearest)
+            best = np.where(better, np.rint(wanted - errors), nearest)
             np.put_along_axis(chosen, block.inputs, best, 1)
         return _unstacked(chosen, weights.shape)
 
 
 def _fed_back(wanted: Array, feedback: Array, limit: int) -> Array:
-    errors, limits = np.zeros_like(wanted), limit * (wanted != 0)
+    """The rounding errors, of weights that each make up for those of the inputs before."""
+    from onespike.compiler.targets.loihi.feedback import round_in_turn  # numba is slow to import
+
+    errors = np.zeros(wanted.shape)
     for start in range(0, wanted.shape[1], _RUN):
         run = slice(start, start + _RUN)
         aims = wanted[:, run] + feedback[:, run, :start] @ errors[:, :start]
-        for i in start + np.flatnonzero(limits[:, run].any((0, 2))):
-            aim = aims[:, i - start] + (feedback[:, i, None, start:i] @ errors[:, start:i])[:, 0]
-            errors[:, i] = wanted[:, i] - np.maximum(
-                np.minimum(np.rint(aim), limits[:, i]), -limits[:, i]
-            )
-    return np.asarray(np.rint(wanted - errors))
+        errors[:, run] = round_in_turn(
+            wanted[:, run].copy(), aims, feedback[:, run, run].copy(), limit
+        )
+    return errors
 
 
 def refit(weights: LinearMap, exact: Array, delivered: Array, cuts: Array) -> Fit:
@@ -110,9 +113,7 @@ def refit(weights: LinearMap, exact: Array, delivered: Array, cuts: Array) -> Fi
         # it does harm. It is therefore trusted only as far as the rows outnumber the inputs.
         noise, (_, rows, inputs) = heard - signal, signal.shape
         trust = rows / (rows + _ROWS_PER_INPUT * inputs)
-        covariance = _damped(
-            _moments(signal + trust * noise) + (1 - trust**2) * _moments(noise), rows
-        )
+        covariance = _damped(_moments(heard), rows)
         old, block = stack[:, part], Block.of(part.start, covariance)
         pull = (noise + trust * signal).swapaxes(1, 2) @ (noise @ old.astype(noise.dtype)) / rows
         best = old - np.linalg.solve(covariance, pull)
@@ -156,13 +157,17 @@ def _unstacked(stack: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _inputs(weights: LinearMap, *samples: Array) -> Iterator[tuple[slice, list[Array]]]:
-    """Blocks of a map's inputs, with their centred values `(groups, rows, inputs)`."""
-    rows = [_patches(weights, x) if isinstance(weights, Conv) else x[None] for x in samples]
+    """Blocks of a map's inputs, with their values `(groups, rows, inputs)`.
+
+    Each neuron has a bias of its own, so each unit's mean is taken off.
+    """
+    centred = (x - x.mean(0) for x in samples)
+    rows = [_patches(weights, x) if isinstance(weights, Conv) else x[None] for x in centred]
     inputs = rows[0].shape[2]
     size = -(-inputs // -(-inputs // _BLOCK))  # blocks of equal size
     for start in range(0, inputs, size):
         part = slice(start, start + size)
-        yield part, [x[..., part] - x[..., part].mean(1, keepdims=True) for x in rows]
+        yield part, [x[..., part] for x in rows]
 
 
 def _patches(conv: Conv, x: Array) -> Array:
@@ -175,8 +180,9 @@ def _patches(conv: Conv, x: Array) -> Array:
     reads = taps[position]
     patches = x.reshape(-1, channels).take(sample[:, None] * conv.source.positions + reads, 0)
     patches[reads < 0] = 0
+    patches /= math.sqrt((taps >= 0).mean() or 1)  # an absent tap takes no synapse, and so no price
     grouped = patches.reshape(count, -1, conv.groups, depth).transpose(2, 0, 1, 3)
-    return np.asarray(grouped.reshape(conv.groups, count, -1))
+    return np.ascontiguousarray(grouped).reshape(conv.groups, count, -1)
 
 
 def _moments(x: Array) -> Array:

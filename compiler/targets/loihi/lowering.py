@@ -39,7 +39,7 @@ class Plan:
 
 
 def choose_code(profile: Profile, grid: Grid, copies: int, opens: float) -> GridCode:
-    (low, high), open_ends = profile.choose(lambda fraction: grid.step(fraction) / copies)
+    (low, high), open_ends = profile.choose(tuple(grid.step(np.arange(2)) / copies))
     return GridCode(Window(int(opens), int(opens) + grid.top), low, high, open_ends, grid, copies)
 
 

@@ -12,7 +12,7 @@ from onespike.compiler.analysis.gradients import Gradient, gradients
 from onespike.compiler.analysis.ranges import Profile
 from onespike.compiler.analysis.redundancy import Ranking, Usage, droppable, mixes
 from onespike.compiler.ir.layers import LayerGraph, State, Units, Values
-from onespike.compiler.ir.maps import Array, per_unit
+from onespike.compiler.ir.maps import Array, by_channel, channel_variances, per_unit
 from onespike.compiler.targets.hardware import Chip
 from onespike.compiler.targets.loihi.code import Grid, GridCode
 from onespike.compiler.targets.loihi.fitting import lone_row, saliencies
@@ -22,6 +22,7 @@ from onespike.compiler.targets.loihi.weights import largest_weights
 GRID = Grid.of(128)  # the errors of levels are for this grid, and one copy
 
 _WORK = 5e9  # multiply-adds of one pass over the samples
+_UNIT = 300  # the rest of the pass takes as long for a unit as so many of them
 _UNSEEN = 1e-14  # stands for an effect too small to show
 _LEFT = 0.3  # the share of the weights' rounding error that error feedback leaves
 # Weight units by which a sum strays for each step of the period, as the leak rounds towards zero
@@ -59,7 +60,7 @@ def probe(
     chip: Chip, graph: LayerGraph, profiles: Mapping[str, Profile], samples: Values, metric: Metric
 ) -> Sensitivity:
     """Weigh each source of noise in the float network by the gradient of the outputs."""
-    work = graph.multiply_adds + 100 * sum(layer.shape.size for layer in graph.layers)
+    work = graph.multiply_adds + _UNIT * sum(layer.shape.size for layer in graph.layers)
     frames = graph.inputs[0].frames
     rows = frames * int(np.clip(_WORK / work / frames, 16, 2048))
     samples = {name: x[:rows] for name, x in samples.items()}
@@ -88,8 +89,8 @@ def probe(
             squares[name] = np.square(gradient.by_sums, dtype=float).mean(0)
             found.worth[name] = coherence * _worth(gradient, squares[name])
         if name in predicted:
-            rows_of = x.reshape(-1, len(spans))
-            noise = spans**2 * (1 / GRID.top**2 / 12 + lone_row(rows_of.var(0), len(rows_of)) / 3)
+            rare = lone_row(channel_variances(x, len(spans)), x.size // len(spans))
+            noise = spans**2 * (1 / GRID.top**2 / 12 + rare / 3)
             usages[name] = Usage.of(gradient.values, gradient.by_values, noise, coherence)
 
     for layer in graph.layers:
@@ -108,10 +109,12 @@ def _coherence(gradient: Gradient) -> float:
     shape = gradient.layer.shape
     if shape.positions == 1:
         return 1.0
-    g, z = (a.reshape(len(a), -1, shape.channels) for a in (gradient.by_sums, gradient.sums))
-    z = np.roll(z - z.mean(0), 1, axis=2)  # a neighbour's signal stands for the error
-    effects = g * (z / (z.std((0, 1)) + 1e-30))
-    together, apart = (np.square(e, dtype=float).sum() + 1e-300 for e in (effects.sum(1), effects))
+    z = gradient.sums - gradient.sums.mean(0)
+    z /= per_unit(np.sqrt(channel_variances(z, shape.channels)) + 1e-30, shape.size).astype(z.dtype)
+    # The next channel's signal stands for the error.
+    effects = (gradient.by_sums * np.roll(z, 1, axis=1)).reshape(len(z), -1, shape.channels)
+    summed = np.ones(shape.positions, z.dtype) @ effects
+    together, apart = (np.square(e, dtype=float).sum() + 1e-300 for e in (summed, effects))
     return float(np.sqrt(together / apart))  # the error is less smooth than a signal
 
 
@@ -119,9 +122,9 @@ def _worth(gradient: Gradient, squares: Array) -> Array:
     """By channel, the error for a variance of 1 in one unit's sum."""
     channels = gradient.layer.shape.channels
     worth = squares.reshape(-1, channels).mean(0)
-    passed = np.square(gradient.by_values, dtype=float).reshape(-1, channels).mean(0)
+    passed = by_channel(np.mean, np.square(gradient.by_values, dtype=float), channels)
     worth += _IF_ACTIVE * passed * worth.sum() / (passed.sum() + 1e-300)
-    variances = gradient.sums.reshape(-1, channels).var(0, dtype=float) + 1e-30
+    variances = channel_variances(gradient.sums, channels) + 1e-30
     return np.asarray(worth + (_LEAST_WORTH * np.mean(worth * variances) + _UNSEEN) / variances)
 
 

@@ -45,3 +45,29 @@ def test_scaling_by_channel_scales_rows_and_columns(weights):
     scales = weights.source_of_weights(before) * weights.target_of_weights(after)
     expected = matrix(weights) * np.outer(*map(np.resize, (before, after), weights.size))
     assert np.allclose(matrix(weights.with_weights(weights.weights * scales)), expected)
+
+
+@pytest.mark.parametrize("weights", MAPS.values(), ids=MAPS)
+def test_transposing_swaps_rows_and_columns(weights):
+    assert np.allclose(matrix(weights.transposed()), matrix(weights).T)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_convolution_of_any_geometry_applies_as_its_synapses_do(seed):
+    rng = np.random.default_rng(seed)
+    groups, depth, outputs = rng.integers(1, 4, 3)
+    kernel, source, target, *steps = map(
+        tuple, rng.integers(1, [[4], [6], [6], [4], [3], [4]], (6, 2))
+    )
+    conv = Conv(
+        rng.normal(size=(*kernel, depth, groups * outputs)),
+        Shape(*source, groups * depth),
+        Shape(*target, groups * outputs),
+        steps[0],
+        tuple(rng.integers(-1, 3, 2)),
+        *steps[1:],
+        groups,
+    )
+    written_out = conv.unrolled().matrix().toarray()
+    assert np.allclose(matrix(conv), written_out)
+    assert np.allclose(matrix(conv.transposed()), written_out.T)
