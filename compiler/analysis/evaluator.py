@@ -19,6 +19,10 @@ from onespike.compiler.ir.layers import LayerGraph, Values
 # Sets a circuit up, and gives the function from samples to its output layers' decoded values.
 Simulate = Callable[[Circuit], Callable[[Samples], Values]]
 
+# The rows whose RMS error stands for the worst. One alone is so much a matter of chance that a
+# search would pick the luckiest program.
+_WORST_ROWS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
@@ -44,7 +48,8 @@ class Evaluator:
             for rows in (calibration.unseen, slice(None))
         )
         worse = max(measurements, key=lambda accuracy: accuracy.upper_bound)
-        return replace(worse, worst_row=float(np.sqrt(squares.max())), floor=self.floor)
+        worst_row = float(np.sqrt(np.sort(squares.max(1))[-_WORST_ROWS:].mean()))
+        return replace(worse, worst_row=worst_row, floor=self.floor)
 
 
 def run_source(

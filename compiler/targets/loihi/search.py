@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.compiler.analysis.accuracy import USELESS, Accuracy
+from onespike.compiler.analysis.accuracy import USELESS
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.progress import Progress
 from onespike.compiler.targets.loihi.building import Builder, Trial, Widened
@@ -26,7 +26,6 @@ _HOPE, _SLACK = 1.08, 0.88  # in its place while no success has taken more of a 
 _NEAR = 1.15  # where no plan is predicted to meet the goal, those that miss by less are tried
 _THRIFT = 0.03  # where accuracy is sought, energy counts with this power, to break near ties
 _GAIN = 0.9  # wider ranges or finer levels help only if they leave less than this share of an error
-_LUCK = 1.5  # the most by which a program's worst row is taken to be too good
 _CROWDINGS = np.geomspace(1 / 8, 8, 61)  # what a layer may take of a core, over its predicted load
 _OVERESTIMATE = 1.5  # a predicted error of this many times the measured one is not trusted
 _FINER = 0.55  # a plan with this share of another's predicted error is far more precise
@@ -182,21 +181,11 @@ class _Search:
             figures[:, 0] = [self._inaccuracy(trial, rows) for trial in self._trials]
             if (met := self._excess(figures) <= 1).any():
                 badness = self._badness(figures) * self._measured[:, 0].clip(1) ** 4
-                best = self._trials[np.where(met, badness, np.inf).argmin()]
-                return Found(replace(best, accuracy=self._without_luck(best)), True)
+                return Found(self._trials[np.where(met, badness, np.inf).argmin()], True)
         return Found(self._trials[self._excess(figures).argmin()], False)
 
     def _row_strain(self, trial: Trial) -> float:
-        return replace(self._without_luck(trial), mark=self._goal.tolerance or USELESS).row_strain
-
-    def _without_luck(self, trial: Trial) -> Accuracy:
-        """A program's accuracy, with a worst row that stands out as far as other programs' did.
-
-        One worst row is much a matter of chance, and a search would else pick the luckiest.
-        """
-        own, others = trial.accuracy, (t.accuracy for t in self._trials)
-        worst = max((own.error * a.worst_row / (a.error or 1) for a in others), default=0)
-        return replace(own, worst_row=min(max(own.worst_row, worst), _LUCK * own.worst_row))
+        return replace(trial.accuracy, mark=self._goal.tolerance or USELESS).row_strain
 
     def _inaccuracy(self, trial: Trial, rows: bool = True) -> float:
         goal, accuracy = self._goal, trial.accuracy
