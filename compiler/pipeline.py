@@ -19,6 +19,7 @@ from onespike.compiler.ir.circuit import Circuit
 from onespike.compiler.ir.layers import LayerGraph
 from onespike.compiler.ir.ports import layer_values
 from onespike.compiler.passes.clock import add_clock
+from onespike.compiler.passes.columns_as_channels import columns_as_channels
 from onespike.compiler.passes.hold_states import hold_states
 from onespike.compiler.passes.importing import TIDYING, check_size, trace_layers
 from onespike.compiler.passes.products import expand_products
@@ -57,6 +58,8 @@ def pose_problem(
     stage(check_size, graph)
     graph = stage(hold_states, graph) if graph.states else graph
     graph, data = read_sequences(graph, data) if source.state else name_features(graph, data)
+    if data and options.input_range is None and not source.state:
+        graph = stage(columns_as_channels, graph, data)
     calibration = stage(calibrate, source, graph, data, options.input_range)
     rounding = stage(trace_rounding, source, options.epsilon is not None)
     stage(check_import, source, graph, calibration.judged, rounding)

@@ -104,10 +104,17 @@ def droppable(graph: LayerGraph) -> list[frozenset[str]]:
         if not (isinstance(layer, Units | Max) and 1 < layer.shape.channels <= _MOST_CHANNELS):
             fixed.add(layer.name)
         for source, weights in layer.terms:
-            if isinstance(weights, Sparse):
+            if isinstance(weights, Sparse) or _banded(weights):
                 fixed.add(source)
-            elif isinstance(weights, Conv) and not mixes(weights):
+            if isinstance(weights, Conv) and not mixes(weights):
                 ties.add_edge(source, layer.name)
                 if not weights.groups == weights.source.channels == weights.target.channels:
                     fixed.add(source)
     return [frozenset(tied) for tied in nx.connected_components(ties) if fixed.isdisjoint(tied)]
+
+
+def _banded(weights: LinearMap) -> bool:
+    """Whether it is a kernel of mostly zeros, which a prediction would fill."""
+    return (
+        isinstance(weights, Conv) and 2 * np.count_nonzero(weights.weights) < weights.weights.size
+    )
