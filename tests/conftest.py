@@ -1,3 +1,7 @@
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each core has a test process, and idle threads spin
+
 import onespike  # isort: skip  # first, so that onnxruntime loads with its telemetry off
 from pathlib import Path
 from typing import NamedTuple
