@@ -21,6 +21,7 @@ _RUN = 64  # inputs that take the errors of all earlier runs in one matrix produ
 _PATCHES = 1 << 24  # elements of a convolution's patches that a fit reads at most
 _FEWEST_ROWS, _AMPLE_ROWS = 8192, 24  # patches that it reads: at least, and for each input
 _ROWS_PER_INPUT = 8  # at which a correlation of signal and noise is half believed
+_GAINS = 0.8, 1.25  # a sum that needs more to restore it is mostly noise, or mostly pruned
 # Three kinds of damping, measured by the energy of 13 small published models at one tolerance.
 _DAMPING = 0.001  # of the mean variance; a tenth of it changed nothing, but it keeps a fit stable
 _SHRINKAGE = 0.1  # of each variance, with as many rows as inputs; a fifth of it cost 17% more
@@ -115,12 +116,24 @@ def refit(weights: LinearMap, exact: Array, delivered: Array, cuts: Array) -> Fi
         trust = rows / (rows + _ROWS_PER_INPUT * inputs)
         covariance = _damped(_moments(heard), rows)
         old, block = stack[:, part], Block.of(part.start, covariance)
-        pull = (noise + trust * signal).swapaxes(1, 2) @ (noise @ old.astype(noise.dtype)) / rows
+        sums, errors = (x @ old.astype(x.dtype) for x in (signal, noise))
+        pull = (noise + trust * signal).swapaxes(1, 2) @ errors / rows
         best = old - np.linalg.solve(covariance, pull)
         share = block.own_share(covariance.diagonal(0, 1, 2))
-        stack[:, part] = pruned(best, covariance, share, np.where(old != 0, cuts, np.inf))
+        new = pruned(best, covariance, share, np.where(old != 0, cuts, np.inf))
+        stack[:, part] = new * _restoring(sums, heard @ new.astype(heard.dtype))
         blocks.append(block)
     return Fit(weights.with_weights(_unstacked(stack, weights.weights.shape)), tuple(blocks))
+
+
+def _restoring(wanted: Array, got: Array) -> Array:
+    """The gain for each output at which the sums `got` follow those `wanted` with a slope of 1.
+
+    Least squares and pruning both shrink a sum. Noise averages out over later layers, and that
+    loss adds up: without this gain, a ResNet-18's scores faded by an eighth.
+    """
+    own, shared = (np.einsum("gro,gro->go", wanted, x, dtype=float) for x in (wanted, got))
+    return np.divide(own, shared, out=np.ones_like(own), where=shared > 0).clip(*_GAINS)[:, None]
 
 
 def saliencies(weights: LinearMap, x: Array) -> Array:

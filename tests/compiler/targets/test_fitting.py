@@ -84,3 +84,13 @@ def test_the_compiler_uses_them(monkeypatch):
     error = onespike.compile(model, x, period=16).accuracy.error
     monkeypatch.setattr(lowering, "refit", lambda weights, *samples: Fit(weights))
     assert error < 0.92 * onespike.compile(model, x, period=16).accuracy.error
+
+
+def test_a_sum_keeps_its_size_through_noise_and_pruning():
+    rng = np.random.default_rng(0)
+    weights, exact = Dense(rng.normal(size=(50, 20))), rng.standard_normal((4000, 50), np.float32)
+    delivered = exact + 0.3 * rng.standard_normal(exact.shape, np.float32)
+    fitted = refit(weights, exact, delivered, np.array([0.4])).map
+    assert np.mean(fitted.weights == 0) > 0.3
+    slope = np.polyfit(weights.apply(exact).ravel(), fitted.apply(delivered).ravel(), 1)[0]
+    assert slope == pytest.approx(1, abs=0.01)
