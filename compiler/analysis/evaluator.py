@@ -15,6 +15,7 @@ from onespike.compiler.errors import AccuracyError, InputError
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.ir.circuit import Circuit
 from onespike.compiler.ir.layers import LayerGraph, Values
+from onespike.compiler.ir.maps import Array
 
 # Sets a circuit up, and gives the function from samples to its output layers' decoded values.
 Simulate = Callable[[Circuit], Callable[[Samples], Values]]
@@ -48,8 +49,18 @@ class Evaluator:
             for rows in (calibration.unseen, slice(None))
         )
         worse = max(measurements, key=lambda accuracy: accuracy.upper_bound)
-        worst_row = float(np.sqrt(np.sort(squares.max(1))[-_WORST_ROWS:].mean()))
-        return replace(worse, worst_row=worst_row, floor=self.floor)
+        return replace(worse, worst_row=worst_row(squares), floor=self.floor)
+
+
+def worst_row(squares: Array) -> float:
+    """The error of the worst rows, from squared errors `(samples, parts)`."""
+    return float(np.sqrt(np.sort(squares.max(1))[-_WORST_ROWS:].mean()))
+
+
+def row_room(mark: float) -> float:
+    """The worst rows' error at which a program of this pass mark has a `row_strain` of 1."""
+    unit = Accuracy({}, mark, True, 1, 1, (), 1, 1, worst_row=1)
+    return 1 / unit.row_strain
 
 
 def run_source(

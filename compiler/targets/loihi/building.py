@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from onespike.compiler.analysis.accuracy import Accuracy, Scores
 from onespike.compiler.analysis.bounds import Interval
 from onespike.compiler.analysis.drop import DropEstimator
@@ -17,29 +15,25 @@ from onespike.compiler.analysis.ranges import Profile, profile_layers
 from onespike.compiler.analysis.samples import count, take
 from onespike.compiler.ir.activations import IDENTITY
 from onespike.compiler.ir.circuit import Circuit
-from onespike.compiler.ir.layers import Layer, Units
+from onespike.compiler.ir.layers import Units
 from onespike.compiler.ir.maps import Array
-from onespike.compiler.ir.ports import FIRST_FRAME, layer_values
+from onespike.compiler.ir.ports import layer_values
 from onespike.compiler.passes.centre_outputs import centre_outputs
 from onespike.compiler.passes.drop_channels import activation_of, drop_channels
 from onespike.compiler.passes.partial_sums import split_wide_sums
 from onespike.compiler.targets.hardware import Chip
 from onespike.compiler.targets.loihi.code import GridCode
 from onespike.compiler.targets.loihi.cost import Cost
-from onespike.compiler.targets.loihi.lowering import LoihiLowering
+from onespike.compiler.targets.loihi.lowering import LoihiLowering, choose_code
 from onespike.compiler.targets.loihi.planning import Plans, Policy
 from onespike.compiler.targets.loihi.sensitivity import probe
+from onespike.compiler.targets.loihi.widening import Widened, stretched, widen
 from onespike.compiler.targets.target import Problem
 
 _FITTING = 1e10  # the multiply-adds of one pass over the samples that weights are fitted on
 _FEWEST_FITTED = 32
 _FEW = 64  # so few independent samples show neither what is redundant nor how far values reach
 _CENTRING = 256  # samples on which the outputs' mean error is taken, if twice as many are fitted
-_STRETCH = 1.5  # the factor by which ranges are widened at a time
-_CLIPPED = 0.5  # a row is spoilt by clipping if that alone gives it this share of its error
-_CULPRIT = 0.1  # of the harm of the layer that clips worst; layers above it are widened
-
-Widened = tuple[str, ...]  # layers, each as often as its ranges are widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,32 +105,15 @@ class Builder:
             self._trials[key] = self._built(*key)
         return self._trials[key]
 
-    def clipping(self, trial: Trial) -> Widened:
-        """The layers whose ranges spoil the program's worst row, if any do."""
-        graph, evaluator = self.problem.graph, self.problem.evaluator
-        judged, metric = evaluator.calibration.judged, evaluator.metric
-        row = int(metric.squared_errors(trial.scores, evaluator.want).max(1).argmax())
-        first = np.flatnonzero(judged[FIRST_FRAME][: row + 1])[-1] if FIRST_FRAME in judged else row
-        inputs = layer_values(graph.inputs, take(judged, slice(first, row + 1)))
-        harms = dict.fromkeys(self._profiles, 0.0)
+    def clipping(self, plans: Plans, index: int, limit: float) -> Widened:
+        """The layers to widen, lest a plan's clipping alone take its worst rows past `limit`."""
+        plan, evaluator = plans.plan(index)[0], self.problem.evaluator
 
-        def clip(layer: Layer, sums: Array) -> Array:
-            code, kept = trial.circuit.codes[layer.name], trial.kept.get(layer.name, slice(None))
-            assert isinstance(code, GridCode)
-            values = layer.activate(sums).reshape(-1, layer.shape.channels).copy()
-            inside = values[:, kept].clip(code.low, code.high)
-            beyond = np.square(
-                code.fractions(values[:, kept]) - code.fractions(inside), dtype=float
-            )
-            harms[layer.name] += self._probed.levels[layer.name] * beyond.sum() / layer.shape.size
-            values[:, kept] = inside
-            return values.reshape(sums.shape)
+        def codes(widened: Widened) -> dict[str, GridCode]:
+            profiles = self._stretched(plans, widened).items()
+            return {name: choose_code(p, plan.grid, plan.copies[name], 0) for name, p in profiles}
 
-        clipped, exact = graph.scores(inputs, dict.fromkeys(harms, clip)), graph.scores(inputs)
-        error = np.sqrt(metric.squared_errors(clipped, exact)[-1].max())
-        if error < _CLIPPED * trial.accuracy.worst_row:
-            return ()
-        return tuple(name for name, harm in harms.items() if harm > _CULPRIT * max(harms.values()))
+        return widen(self.problem.graph, evaluator, codes, self._probed.levels, limit)
 
     def drop(self, trial: Trial) -> float:
         """The points of accuracy that a program is estimated to lose."""
@@ -153,6 +130,10 @@ class Builder:
             )
         return self._estimator
 
+    def _stretched(self, plans: Plans, widened: Widened) -> dict[str, Profile]:
+        everywhere = tuple(self._profiles) if self._few_samples and plans.flexible else ()
+        return stretched(self._profiles, widened + everywhere)
+
     def _built(self, plans: Plans, index: int, widened: Widened) -> Trial:
         evaluator, (plan, kept) = self.problem.evaluator, plans.plan(index)
         usages = {
@@ -161,10 +142,8 @@ class Builder:
         graph = drop_channels(self.problem.graph, kept, usages)
         profiles = {
             name: _narrowed(p, kept[name]) if name in kept else p
-            for name, p in self._profiles.items()
+            for name, p in self._stretched(plans, widened).items()
         }
-        for name in (*widened, *(profiles if self._few_samples and plans.flexible else ())):
-            profiles[name] = profiles[name].stretched(_STRETCH)
         real = evaluator.calibration.real
         lowering = LoihiLowering(self.chip, graph, profiles, self._fitted, real, plan)
         circuit = self.problem.assemble(graph, lowering)

@@ -133,7 +133,8 @@ def _restoring(wanted: Array, got: Array) -> Array:
     loss adds up: without this gain, a ResNet-18's scores faded by an eighth.
     """
     own, shared = (np.einsum("gro,gro->go", wanted, x, dtype=float) for x in (wanted, got))
-    return np.divide(own, shared, out=np.ones_like(own), where=shared > 0).clip(*_GAINS)[:, None]
+    gains = np.divide(own, shared, out=np.ones_like(own), where=shared > 0)
+    return np.asarray(gains.clip(*_GAINS)[:, None])
 
 
 def saliencies(weights: LinearMap, x: Array) -> Array:

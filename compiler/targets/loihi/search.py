@@ -6,16 +6,18 @@ the predictions for the plans that are like its own, and those then pick the nex
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from onespike.compiler.analysis.accuracy import USELESS
+from onespike.compiler.analysis.evaluator import row_room
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.progress import Progress
-from onespike.compiler.targets.loihi.building import Builder, Trial, Widened
-from onespike.compiler.targets.loihi.planning import PERIODS, Plans, Policy
+from onespike.compiler.targets.loihi.building import Builder, Trial
+from onespike.compiler.targets.loihi.planning import PERIODS, Policy
+from onespike.compiler.targets.loihi.widening import Widened
 
 _TRIALS = 7  # programs to build at most, once one of them meets the goal
 _DEAR_TRIALS, _DEAR = 2, 1e7  # and for a network of more than so many multiply-adds
@@ -25,7 +27,8 @@ _AIM = 0.98  # of each limit, so that a plan that is predicted to meet it mostly
 _HOPE, _SLACK = 1.08, 0.88  # in its place while no success has taken more of a limit than this
 _NEAR = 1.15  # where no plan is predicted to meet the goal, those that miss by less are tried
 _THRIFT = 0.03  # where accuracy is sought, energy counts with this power, to break near ties
-_GAIN = 0.9  # wider ranges or finer levels help only if they leave less than this share of an error
+_GAIN = 0.9  # finer levels help only if they leave less than this share of an error
+_CLIPPED = 0.7  # the share of the worst rows' room that clipping alone may take
 _CROWDINGS = np.geomspace(1 / 8, 8, 61)  # what a layer may take of a core, over its predicted load
 _OVERESTIMATE = 1.5  # a predicted error of this many times the measured one is not trusted
 _FINER = 0.55  # a plan with this share of another's predicted error is far more precise
@@ -164,7 +167,10 @@ class _Search:
         return nearest if hopeful else None
 
     def measure(self, pick: int) -> None:
-        trial = self._trial(*self._plans[pick])
+        if not self._trials and self._goal.limits_error:
+            room = row_room(self._goal.tolerance or USELESS)
+            self._widened = self._builder.clipping(*self._plans[pick], _CLIPPED * room)
+        trial = self._builder.trial(*self._plans[pick], self._widened)
         for earlier in self._trials:
             # A worst row that far more precision does not help is not worth chasing.
             finer = trial.plans.error[trial.index] < _FINER * earlier.plans.error[earlier.index]
@@ -185,7 +191,7 @@ class _Search:
         return Found(self._trials[self._excess(figures).argmin()], False)
 
     def _row_strain(self, trial: Trial) -> float:
-        return replace(trial.accuracy, mark=self._goal.tolerance or USELESS).row_strain
+        return trial.accuracy.worst_row / row_room(self._goal.tolerance or USELESS)
 
     def _inaccuracy(self, trial: Trial, rows: bool = True) -> float:
         goal, accuracy = self._goal, trial.accuracy
@@ -242,18 +248,3 @@ class _Search:
                 else np.clip(crowding, fitting[0], fitting[-1])
             )
         return np.asarray(others + np.ceil(crowding * self._loads).sum(0))
-
-    def _trial(self, plans: Plans, index: int) -> Trial:
-        """The plan's program, with wider ranges if it misses the goal and its worst row clips.
-
-        No finer plan would help that row. Ranges that pay are kept for later plans.
-        """
-        builder, trial = self._builder, self._builder.trial(plans, index, self._widened)
-        while trial.accuracy.real and self._goal.limits_error and self._inaccuracy(trial) > 1:
-            if not (clipping := builder.clipping(trial)):
-                break
-            wider = builder.trial(plans, index, self._widened + clipping)
-            if self._inaccuracy(wider) > _GAIN * self._inaccuracy(trial):
-                break
-            trial, self._widened = wider, self._widened + clipping
-        return trial
