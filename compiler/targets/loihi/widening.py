@@ -22,7 +22,7 @@ _STRETCH = 1.5  # the factor by which ranges are widened at a time
 _MOST_STRETCHES = 8
 _SUSPECTS = 16  # the rows that seem to clip worst, whose errors are then measured
 _CULPRIT = 0.25  # of the harm of the layer that clips worst; layers above it are widened
-_GAIN = 0.95  # a widening must leave less than this share of the error
+_GAIN = 0.95  # a widening is kept only if it leaves less than this share of the error
 _VALUES = 1 << 22  # of all layers, for the samples of one pass
 
 Widened = tuple[str, ...]  # layers, each as often as its ranges are widened
@@ -57,7 +57,7 @@ def widen(
             code, values = codes[layer.name], layer.activate(sums)
             ends = np.array([code.low, code.high, (code.high - code.low).clip(1e-15) ** -2.0])
             low, high, weights = per_unit(ends.astype(values.dtype), layer.shape.size)
-            inside = values.clip(low, high)
+            inside: Array = values.clip(low, high)
             beyond = np.square(values - inside) @ weights
             harms[layer.name] = sensitivity[layer.name] * beyond / layer.shape.size
             return inside
@@ -75,9 +75,8 @@ def widen(
     for _ in range(_MOST_STRETCHES):
         scores, harms = clipped(suspects, codes(tried))
         squares = evaluator.metric.squared_errors(scores, exact)
-        if (error := worst_row(squares)) > _GAIN * least:
-            break
-        best, least = tried, error
+        if (error := worst_row(squares)) < _GAIN * least:
+            best, least = tried, error
         if error <= limit:
             break
         blame = harms @ squares.max(1)
