@@ -31,7 +31,8 @@ from onespike.compiler.targets.loihi.widening import Widened, stretched, widen
 from onespike.compiler.targets.target import Problem
 
 _FITTING = 1e10  # the multiply-adds of one pass over the samples that weights are fitted on
-_FEWEST_FITTED = 32
+_FEWEST_FITTED = 32  # samples
+_MOST_ROWS = 8000  # samples times their frames
 _FEW = 64  # so few independent samples show neither what is redundant nor how far values reach
 _CENTRING = 256  # samples on which the outputs' mean error is taken, if twice as many are fitted
 
@@ -65,7 +66,8 @@ class Builder:
         self.problem, self.chip = replace(problem, graph=graph), problem.hardware
         seen = count(calibration.profiled) * calibration.worth if calibration.profiled else 0
         self._few_samples = seen < _FEW
-        affordable = _FITTING / (graph.multiply_adds * graph.inputs[0].frames + 1)
+        rows = min(_FITTING / (graph.multiply_adds + 1), _MOST_ROWS)
+        affordable = rows / graph.inputs[0].frames
         fitted = take(calibration.fitted, slice(max(_FEWEST_FITTED, int(affordable))))
         data = layer_values(graph.inputs, fitted)
         self._fitted = data | dict(graph.state_values(data)) if graph.states else data

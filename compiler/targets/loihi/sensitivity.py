@@ -29,6 +29,9 @@ _LEFT = 0.3  # the share of the weights' rounding error that error feedback leav
 # from either side. Measured on an output that is a small difference of large terms: 0.73 at 512.
 # Half of that is taken, as the whole overstated the same output's error at shorter periods.
 _DRIFT = 0.0007
+# Pruning's error is less smooth than a signal, so it gets this power of a signal's coherence. On
+# five published CNNs, 0.5 took 4% more energy for the same error.
+_SMOOTHNESS = 0.75
 _QUANTILES = 512  # stand for all of a map's synapses
 # A channel that hardly mattered on the samples may on others. So it gets these shares of the worth
 # that it would have if it were as often active as the rest, and of an average channel's. On 13
@@ -115,7 +118,7 @@ def _coherence(gradient: Gradient) -> float:
     effects = (gradient.by_sums * np.roll(z, 1, axis=1)).reshape(len(z), -1, shape.channels)
     summed = np.ones(shape.positions, z.dtype) @ effects
     together, apart = (np.square(e, dtype=float).sum() + 1e-300 for e in (summed, effects))
-    return float(np.sqrt(together / apart))  # the error is less smooth than a signal
+    return float((together / apart) ** _SMOOTHNESS)
 
 
 def _worth(gradient: Gradient, squares: Array) -> Array:
