@@ -22,9 +22,9 @@ _PATCHES = 1 << 24  # elements of a convolution's patches that a fit reads at mo
 _FEWEST_ROWS, _AMPLE_ROWS = 8192, 24  # patches that it reads: at least, and for each input
 _ROWS_PER_INPUT = 8  # at which a correlation of signal and noise is half believed
 _GAINS = 0.8, 1.25  # a sum that needs more to restore it is mostly noise, or mostly pruned
-# Three kinds of damping, measured by the energy of 13 small published models at one tolerance.
-_DAMPING = 0.001  # of the mean variance; a tenth of it changed nothing, but it keeps a fit stable
-_SHRINKAGE = 0.1  # of each variance, with as many rows as inputs; a fifth of it cost 17% more
+# Three kinds of damping, measured by the energy of published models at one tolerance.
+_DAMPING = 0.05  # of the mean variance; 0.001 cost the same, but made the rarest errors larger
+_SHRINKAGE = 0.2  # of each variance, with as many rows as inputs; a tenth of it cost 17% more
 _LONE_ROW = 0.3  # of a row in which a rare input alone is at its extreme; a tenth cost 10% more
 _USUAL_SPAN = 40  # an input whose range, squared, is more than so many variances is rare
 

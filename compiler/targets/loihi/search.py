@@ -22,7 +22,7 @@ from onespike.compiler.targets.loihi.widening import Widened
 _TRIALS = 7  # programs to build at most, once one of them meets the goal
 _DEAR_TRIALS, _DEAR = 2, 1e7  # and for a network of more than so many multiply-adds
 _MOST_TRIALS = 14
-_SAVING = 0.95  # a further trial must promise less than this share of the best so far
+_SAVING = 0.95  # for each trial so far, a further one must promise this share of the best
 _AIM = 0.98  # of each limit, so that a plan that is predicted to meet it mostly does
 _HOPE, _SLACK = 1.08, 0.88  # in its place while no success has taken more of a limit than this
 _NEAR = 1.15  # where no plan is predicted to meet the goal, those that miss by less are tried
@@ -36,6 +36,9 @@ _FINER = 0.55  # a plan with this share of another's predicted error is far more
 # samples chance moves a loss by 0.1 to 0.2 points.
 _DROP_SHARE = 0.65
 _ERROR_OF_A_POINT = 0.14  # about the error at which `max_drop=1` is met, as a first guess
+# The share of its price at which a synapse is pruned under a tolerance. On five published MLPs,
+# the whole price saved 2% of the energy, for 5% more error and 9% more in the rarest rows.
+_CAREFUL_PRUNING = 0.4
 _LIGHT_PRUNING = 0.03  # of the price, where a period is given and accuracy comes first
 
 
@@ -113,7 +116,8 @@ class _Search:
         periods = PERIODS if goal.period is None else (goal.period,)
         # A longer period takes no more cores, so within few cores updates count for less.
         weights = (1.0,) if goal.budget.cores == np.inf else (1.0, 0.2, 0.0)
-        families = [builder.plans(Policy(periods, updates=weight)) for weight in weights]
+        pruning = _CAREFUL_PRUNING if goal.tolerance else 1
+        families = [builder.plans(Policy(periods, pruning, updates=weight)) for weight in weights]
         self._plans = [(plans, int(i)) for plans in families for i in np.flatnonzero(plans.allowed)]
         error, joules, latency, top, pruned = np.hstack(
             [
@@ -157,7 +161,7 @@ class _Search:
         badness[self._picks] = np.inf
         if met.any():
             best = self._badness(self._measured)[met].min()
-            return int(badness.argmin()) if badness.min() < _SAVING * best else None
+            return int(badness.argmin()) if badness.min() < _SAVING**tried * best else None
         if badness.min() < np.inf:
             return int(badness.argmin())
         excess, least = self._excess(figures), self._excess(self._measured).min(initial=np.inf)
