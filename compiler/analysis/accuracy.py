@@ -22,12 +22,31 @@ _GAUSSIAN_PEAK = 12.0  # the largest of 2,000 squared normal errors is about thi
 _MOST_VARIATION, _MOST_PEAK = 4.0, 50.0  # heavier tails than these excuse no more of a call's error
 _LOGIT_SPREAD = 10.0  # trained classifiers' logits spread by no more than this on real data
 
-# The row limit, as a multiple of the worst judged row's error, and at least and at most so many
-# times the pass mark. At the default tolerance, the most is one spread. On published models, the
-# worst of 10,000 rows was up to 4 times the worst of 666. The least covers the rare rows that no
-# few hundred show: at 10, random ReLU regressors had over twice as many ordinary rows flagged.
-_ROW_MARGIN, _LEAST_ROW_LIMIT, _MOST_ROW_LIMIT = 4.0, 14.0, 20.0
+# The rows whose RMS error stands for the worst. One alone is so much a matter of chance that a
+# search would pick the luckiest program.
+_WORST_ROWS = 3
+# On published models, the worst of 12,000 further rows had 2 to 6 times the error of those of 666.
+# The row limit allows for the larger factor, and a search leaves room for most of it.
+_ROW_MARGIN, _ROW_ROOM = 6.0, 4.5
+# The row limit is at least and at most so many times the pass mark, and so at most one spread by
+# default. The least covers the rare rows that no few hundred show: at 10, random ReLU regressors
+# had over twice as many ordinary rows flagged.
+_LEAST_ROW_LIMIT, _MOST_ROW_LIMIT = 14.0, 20.0
 _RARE_ROW = 0.7  # rare rows are clipped, not rounded, so a looser pass mark gives them no more room
+
+
+def worst_row(squares: Array) -> float:
+    """The error of the worst rows, from squared errors `(samples, parts)`."""
+    return float(np.sqrt(np.sort(squares.max(1))[-_WORST_ROWS:].mean()))
+
+
+def row_room(mark: float) -> float:
+    """The `worst_row` past which a program of this pass mark may refuse an ordinary row."""
+    return _widest_limit(mark) / _ROW_ROOM
+
+
+def _widest_limit(mark: float) -> float:
+    return max(1.0, _MOST_ROW_LIMIT * mark)
 
 
 def judged_by_element(port: OutputPort, elements: int) -> bool:
@@ -142,7 +161,7 @@ class Accuracy(Metric):
 
     The `samples` were `real` calibration data, or points of the input range, and were worth so
     many `independent` ones. `variation` and `peak` are the standard deviation and the largest of
-    their squared errors, over their mean. `worst_row` is the largest error of a single sample.
+    their squared errors, over their mean. `worst_row` is the error of the worst few samples.
     """
 
     real: bool
@@ -169,7 +188,7 @@ class Accuracy(Metric):
             errors=tuple(np.sqrt(means).tolist()),
             variation=max(float(relative.std(0).max()), _GAUSSIAN_VARIATION),
             peak=max(float(relative.max()), _GAUSSIAN_PEAK),
-            worst_row=float(np.sqrt(squares.max())),
+            worst_row=worst_row(squares),
         )
 
     @property
@@ -180,19 +199,7 @@ class Accuracy(Metric):
     def row_limit(self) -> float:
         """The error past which a single row counts as wrong, whatever the others' errors are."""
         least = min(_LEAST_ROW_LIMIT * self.mark, _RARE_ROW)
-        return min(max(_ROW_MARGIN * self.worst_row, least), self._widest)
-
-    @property
-    def row_strain(self) -> float:
-        """Above 1, the worst row leaves too little room under the widest row limit.
-
-        Such a program would now and then refuse an ordinary row.
-        """
-        return _ROW_MARGIN * self.worst_row / self._widest
-
-    @property
-    def _widest(self) -> float:
-        return max(1.0, _MOST_ROW_LIMIT * self.mark)
+        return min(max(_ROW_MARGIN * self.worst_row, least), _widest_limit(self.mark))
 
     @property
     def upper_bound(self) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onespike.compiler.analysis.accuracy import Accuracy, Metric, Scores
+from onespike.compiler.analysis.accuracy import Accuracy, Metric, Scores, worst_row
 from onespike.compiler.analysis.bounds import Box, bound_sums
 from onespike.compiler.analysis.calibration import Calibration
 from onespike.compiler.analysis.samples import Samples
@@ -15,14 +15,9 @@ from onespike.compiler.errors import AccuracyError, InputError
 from onespike.compiler.frontend.source import Source
 from onespike.compiler.ir.circuit import Circuit
 from onespike.compiler.ir.layers import LayerGraph, Values
-from onespike.compiler.ir.maps import Array
 
 # Sets a circuit up, and gives the function from samples to its output layers' decoded values.
 Simulate = Callable[[Circuit], Callable[[Samples], Values]]
-
-# The rows whose RMS error stands for the worst. One alone is so much a matter of chance that a
-# search would pick the luckiest program.
-_WORST_ROWS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +45,6 @@ class Evaluator:
         )
         worse = max(measurements, key=lambda accuracy: accuracy.upper_bound)
         return replace(worse, worst_row=worst_row(squares), floor=self.floor)
-
-
-def worst_row(squares: Array) -> float:
-    """The error of the worst rows, from squared errors `(samples, parts)`."""
-    return float(np.sqrt(np.sort(squares.max(1))[-_WORST_ROWS:].mean()))
-
-
-def row_room(mark: float) -> float:
-    """The worst rows' error at which a program of this pass mark has a `row_strain` of 1."""
-    unit = Accuracy({}, mark, True, 1, 1, (), 1, 1, worst_row=1)
-    return 1 / unit.row_strain
 
 
 def run_source(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onespike.compiler.analysis.accuracy import USELESS, Accuracy
+from onespike.compiler.analysis.accuracy import USELESS, Accuracy, row_room
 from onespike.compiler.analysis.calibration import ENOUGH
 from onespike.compiler.analysis.drop import Drop
 from onespike.compiler.errors import AccuracyError
@@ -67,8 +67,9 @@ def _marked(trial: Trial, options: Options) -> Accuracy:
     """A program's accuracy, with a pass mark that follows from its error and its worst row."""
     accuracy = trial.accuracy
     mark = max(_MARGIN * accuracy.upper_bound, 1e-6)
-    if accuracy.row_strain > 1 and options.period is None:
-        mark = max(mark, accuracy.mark * accuracy.row_strain)
+    strain = accuracy.worst_row / row_room(accuracy.mark)
+    if strain > 1 and options.period is None:
+        mark = max(mark, accuracy.mark * strain)
     floor = (options.absolute_tolerance or 0) / mark
     spreads = {name: spread.clip(floor) for name, spread in accuracy.spreads.items()}
     return replace(accuracy, spreads=spreads, mark=min(mark, options.tolerance or USELESS))

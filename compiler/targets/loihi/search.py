@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onespike.compiler.analysis.accuracy import USELESS
-from onespike.compiler.analysis.evaluator import row_room
+from onespike.compiler.analysis.accuracy import USELESS, row_room
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.progress import Progress
 from onespike.compiler.targets.loihi.building import Builder, Trial
@@ -20,7 +19,7 @@ from onespike.compiler.targets.loihi.planning import PERIODS, Policy
 from onespike.compiler.targets.loihi.widening import Widened
 
 _TRIALS = 7  # programs to build at most, once one of them meets the goal
-_DEAR_TRIALS, _DEAR = 2, 1e7  # and for a network of more than so many multiply-adds
+_DEAR_TRIALS, _DEAR = 3, 1e7  # and for a network of more than so many multiply-adds
 _MOST_TRIALS = 14
 _SAVING = 0.95  # for each trial so far, a further one must promise this share of the best
 _AIM = 0.98  # of each limit, so that a plan that is predicted to meet it mostly does
@@ -112,7 +111,7 @@ class _Search:
     def __init__(self, builder: Builder, goal: Goal) -> None:
         self._builder, self._goal = builder, goal
         self._widened: Widened = ()
-        self._strain = 1.0  # the most that is accepted of `Accuracy.row_strain`
+        self._strain = 1.0  # the most that is accepted of `_row_strain`
         periods = PERIODS if goal.period is None else (goal.period,)
         # A longer period takes no more cores, so within few cores updates count for less.
         weights = (1.0,) if goal.budget.cores == np.inf else (1.0, 0.2, 0.0)

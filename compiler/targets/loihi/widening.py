@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from onespike.compiler.analysis.evaluator import Evaluator, worst_row
+from onespike.compiler.analysis.accuracy import worst_row
+from onespike.compiler.analysis.evaluator import Evaluator
 from onespike.compiler.analysis.ranges import Profile, values_per_sample
 from onespike.compiler.analysis.samples import Samples, count, take
 from onespike.compiler.analysis.sequences import runs
