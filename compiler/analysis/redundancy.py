@@ -17,6 +17,9 @@ _ROWS = 20_000  # of samples times positions, on which channels are compared
 # The share of a channel's variance that no prediction is trusted with, given as many rows as
 # channels. With a tenth of this, a published sigmoid network took 1.6 times the energy.
 _DOUBT = 0.1
+# The few images that are probed seldom hold those in which a channel matters most. On two published
+# ResNets, dropping one did up to five times the harm that they showed.
+_UNPROBED = 3
 
 
 class Usage(NamedTuple):
@@ -31,7 +34,11 @@ class Usage(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, gradients: Array, noise: Array, coherence: float) -> Usage:
-        """`noise` is the variance with which each channel will be delivered."""
+        """`noise` is the variance with which each channel will be delivered.
+
+        Errors add up over positions by the factor `coherence`, or by more if a channel's own part,
+        which the others do not predict, is seen to: as where it tells an image's colour.
+        """
         positions = values.shape[1] // len(noise)
         rows = len(values) * positions
         chosen = np.random.default_rng(0).permutation(rows)[:_ROWS]
@@ -41,7 +48,14 @@ class Usage(NamedTuple):
         covariance = x.T @ x / len(x)
         doubt = _DOUBT * (len(noise) / len(x)) ** 2 * covariance.diagonal()
         covariance += np.diag(noise + doubt + 1e-9 * covariance.diagonal() + 1e-30)
-        return cls(mean, covariance, coherence * positions * g.T @ g / len(g))
+        weights = np.full(len(noise), coherence)
+        if positions > 1:
+            own = (values.reshape(rows, -1) - mean) @ np.linalg.inv(covariance)
+            effects = (own * gradients.reshape(own.shape)).reshape(len(values), positions, -1)
+            together, apart = np.square(effects.sum(1)).sum(0), np.square(effects).sum((0, 1))
+            weights = np.maximum(weights, _UNPROBED * together / (apart + 1e-300))
+        g *= np.sqrt(weights)
+        return cls(mean, covariance, positions * g.T @ g / len(g))
 
     def prediction(self, kept: Array) -> tuple[Array, Array]:
         """The matrix `(kept, channels)` and the offset that best give all channels from some."""

@@ -132,9 +132,10 @@ class GridCode(Code):
 
     def fractions(self, values: Array) -> Array:
         """Values `(samples, units)` as fractions of their channel's range, unclipped."""
-        images = values.reshape(len(values), -1, len(self.low))
-        low, per_span = self.low.astype(values.dtype), self._per_span.astype(values.dtype)
-        return np.asarray((images - low) * per_span).reshape(values.shape)
+        low, per_span = per_unit(
+            np.array([self.low, self._per_span], values.dtype), values.shape[1]
+        )
+        return np.asarray((values - low) * per_span)
 
     @cached_property
     def _ladder(self) -> Ladder:

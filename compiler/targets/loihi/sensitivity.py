@@ -87,14 +87,16 @@ def probe(
             steps = GRID.step(x) * ((x > 0) & (x < 1)) * per_unit(spans, x.shape[1]).astype(x.dtype)
             noise = np.square(gradient.by_values * steps, dtype=float).sum() / 12 / len(x)
             found.levels[name] = per_part * noise + _UNSEEN
-        coherence = per_part * _coherence(gradient)
+        coherence = _coherence(gradient)
         if isinstance(layer, Units):
             squares[name] = np.square(gradient.by_sums, dtype=float).mean(0)
-            found.worth[name] = coherence * _worth(gradient, squares[name])
+            found.worth[name] = per_part * coherence * _worth(gradient, squares[name])
         if name in predicted:
             rare = lone_row(channel_variances(x, len(spans)), x.size // len(spans))
             noise = spans**2 * (1 / GRID.top**2 / 12 + rare / 3)
-            usages[name] = Usage.of(gradient.values, gradient.by_values, noise, coherence)
+            usages[name] = Usage.of(
+                gradient.values, per_part**0.5 * gradient.by_values, noise, coherence
+            )
 
     for layer in graph.layers:
         if isinstance(layer, Units):
