@@ -25,9 +25,10 @@ _LOGIT_SPREAD = 10.0  # trained classifiers' logits spread by no more than this 
 # The rows whose RMS error stands for the worst. One alone is so much a matter of chance that a
 # search would pick the luckiest program.
 _WORST_ROWS = 3
-# On published models, the worst of 12,000 further rows had 2 to 6 times the error of those of 666.
-# The row limit allows for the larger factor, and a search leaves room for most of it.
-_ROW_MARGIN, _ROW_ROOM = 6.0, 4.5
+# On published models, the worst of 12,000 further rows had 2 to 6 times the error of those of 666,
+# and the more, the further those stood out from the others. The row limit allows for a factor
+# between these two, and a search leaves room for the third.
+_LEAST_ROW_MARGIN, _MOST_ROW_MARGIN, _ROW_ROOM = 4.0, 6.0, 4.5
 # The row limit is at least and at most so many times the pass mark, and so at most one spread by
 # default. The least covers the rare rows that no few hundred show: at 10, random ReLU regressors
 # had over twice as many ordinary rows flagged.
@@ -199,7 +200,8 @@ class Accuracy(Metric):
     def row_limit(self) -> float:
         """The error past which a single row counts as wrong, whatever the others' errors are."""
         least = min(_LEAST_ROW_LIMIT * self.mark, _RARE_ROW)
-        return min(max(_ROW_MARGIN * self.worst_row, least), _widest_limit(self.mark))
+        margin = min(max(self.worst_row / (self.error or 1), _LEAST_ROW_MARGIN), _MOST_ROW_MARGIN)
+        return min(max(margin * self.worst_row, least), _widest_limit(self.mark))
 
     @property
     def upper_bound(self) -> float:

@@ -23,13 +23,20 @@ class Activation:
     def __call__(self, z: Array) -> Array:
         return self.function(z)
 
-    def inverse(self, y: Array, low: Array, high: Array, bisections: int = 128) -> Array:
-        """Where, between `low` and `high`, this non-decreasing function first exceeds `y`."""
+    def inverse(
+        self, y: Array, low: Array, high: Array, bisections: int = 128, within: float = 0
+    ) -> Array:
+        """Where, between `low` and `high`, this non-decreasing function first exceeds `y`.
+
+        The search ends early once each place is known to `within` that share of its size.
+        """
         low, high, y = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float), y)
-        for _ in range(bisections):
+        for done in range(1, bisections + 1):
             middle = (low + high) / 2
             above = self(middle) > y
             low, high = np.where(above, low, middle), np.where(above, middle, high)
+            if within and done % 8 == 0 and (high - low <= within * abs(high)).all():
+                break
         return high
 
 

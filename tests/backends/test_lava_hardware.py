@@ -77,7 +77,7 @@ def test_two_inputs_and_two_outputs_with_preset_variables(tmp_path):
 
 def test_a_layer_of_2000_neurons_takes_several_runs_on_a_named_board(tmp_path):
     model = networks.mlp((2, 2000, 1))
-    program = onespike.compile(model, calibration=networks.uniform(model, 300), period=16)
+    program = onespike.compile(model, networks.uniform(model, 300), period=16, tolerance=1)
     graph = program.circuit.graph
     assert max(p.size for p in graph.populations) >= 2000
     runs = on_the_stand_in(

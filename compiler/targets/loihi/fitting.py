@@ -22,9 +22,11 @@ _PATCHES = 1 << 24  # elements of a convolution's patches that a fit reads at mo
 _FEWEST_ROWS, _AMPLE_ROWS = 8192, 24  # patches that it reads: at least, and for each input
 _ROWS_PER_INPUT = 8  # at which a correlation of signal and noise is half believed
 _GAINS = 0.8, 1.25  # a sum that needs more to restore it is mostly noise, or mostly pruned
-# Three kinds of damping, measured by the energy of published models at one tolerance.
-_DAMPING = 0.05  # of the mean variance; 0.001 cost the same, but made the rarest errors larger
-_SHRINKAGE = 0.2  # of each variance, with as many rows as inputs; a tenth of it cost 17% more
+_DAMPING = 0.001  # of the mean variance; a tenth of it changed nothing, but it keeps a fit stable
+# Further damping where rows are few, measured by the energy of published models at one tolerance.
+# These two are for as many rows as inputs, and shares of each variance and of their mean.
+_SHRINKAGE = 0.2  # a tenth of it cost 17% more
+_FLOOR = 0.08  # without it, the cost was the same, but the rarest rows' errors were larger
 _LONE_ROW = 0.3  # of a row in which a rare input alone is at its extreme; a tenth cost 10% more
 _USUAL_SPAN = 40  # an input whose range, squared, is more than so many variances is rare
 
@@ -205,7 +207,7 @@ def _moments(x: Array) -> Array:
 
 def _damped(covariance: Array, rows: int) -> Array:
     variances, each = covariance.diagonal(0, 1, 2), np.arange(covariance.shape[1])
-    floor = _DAMPING * variances.mean(1, keepdims=True) + 1e-9
-    floor = floor + lone_row(variances, rows)
-    covariance[:, each, each] += floor + _SHRINKAGE * len(each) / rows * variances
+    scarcity, mean = len(each) / rows, variances.mean(1, keepdims=True)
+    floor = (_DAMPING + _FLOOR * min(scarcity, 1)) * mean + lone_row(variances, rows) + 1e-9
+    covariance[:, each, each] += floor + _SHRINKAGE * scarcity * variances
     return covariance

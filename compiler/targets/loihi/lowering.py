@@ -213,7 +213,9 @@ def _thresholds(profile: Profile, code: GridCode) -> Array:
     """The sums at which each copy moves up a level, `(T, channels * copies)`."""
     fractions = code.grid.thresholds(code.copies)[..., None]
     values = code.low + (code.high - code.low) * fractions
-    first, last = profile.activation.inverse(values[[0, -1], [0, -1]], *profile.bounds)
-    sums = profile.activation.inverse(values, first, last, bisections=32)
+    first, last = profile.activation.inverse(
+        values[[0, -1], [0, -1]], *profile.bounds, within=1e-10
+    )
+    sums = profile.activation.inverse(values, first, last, bisections=26)
     sums = np.where(code.high > code.low, sums, fractions)  # a constant unit stays at level 0
     return sums.swapaxes(1, 2).reshape(code.grid.top, -1)
