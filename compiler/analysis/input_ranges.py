@@ -22,7 +22,7 @@ _MANY = 200  # from this many values on, their extremes show the length of a tai
 
 def seen_range(shape: Shape, seen: Array) -> Interval:
     """The range of each channel's samples, and as much more as is to be expected."""
-    ordered = np.sort(seen.reshape(-1, shape.channels).T).T.astype(float)
+    ordered = np.sort(seen.reshape(-1, shape.channels).T.copy()).T.astype(float)
     least, median, most = ordered[[0, len(ordered) // 2, -1]]
     low, high = least - _headroom(-ordered), most + _headroom(ordered[::-1])
 

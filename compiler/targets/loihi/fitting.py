@@ -49,12 +49,12 @@ class Block(NamedTuple):
         root = root[:, ::-1, ::-1]
         # Least squares moves the later weights by these multiples of each earlier one's error.
         diagonal = root.diagonal(0, 1, 2)
-        feedback = np.ascontiguousarray((root / diagonal[:, None]).swapaxes(1, 2))
+        feedback = np.ascontiguousarray((root / diagonal[:, None]).swapaxes(1, 2), np.float32)
         return cls(start + rising[:, ::-1, None], feedback, diagonal**2)
 
     def harm(self, errors: Array) -> Array:
         """The variance that these errors of its weights, in its order, give each output."""
-        return np.asarray(self.pivots[:, None] @ (self.feedback @ errors) ** 2)
+        return np.asarray(self.pivots[:, None] @ (self.feedback @ errors.astype(np.float32)) ** 2)
 
     def own_share(self, variances: Array) -> Array:
         """For each group, the typical share of an input's variance that the others do not have."""
