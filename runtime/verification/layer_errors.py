@@ -8,7 +8,7 @@ import numpy as np
 
 from onespike.compiler.analysis.samples import Samples, count
 from onespike.compiler.ir.layers import Layer, LayerGraph
-from onespike.compiler.ir.maps import Array
+from onespike.compiler.ir.maps import Array, Shape
 from onespike.compiler.passes.drop_channels import units_of
 from onespike.runtime.program import Program
 from onespike.runtime.simulation import Chunk
@@ -21,14 +21,9 @@ def layer_errors(program: Program, samples: Samples, seed: int) -> dict[str, flo
     from onespike.compiler.passes.importing import import_model  # slow to import
 
     graph, circuit = import_model(program.source), program.circuit
-    # Products, and another release, may divide a model into other layers than the program's.
-    shared = {
-        layer.name
-        for layer in graph.layers
-        if layer.name in circuit.codes and _fits(program, layer)
-    } - {state.name for state in graph.states}
+    names = circuit.codes.keys() - {state.name for state in graph.states}
     sums: dict[str, Array] = {}
-    for part in program.simulate(samples, partial(_sums, graph, shared), seed=seed):
+    for part in program.simulate(samples, partial(_sums, graph, names), seed=seed):
         sums = {name: rows + sums.get(name, 0) for name, rows in part.items()}
     errors: dict[str, float | None] = dict.fromkeys(circuit.codes)
     for name, rows in sums.items():
@@ -39,21 +34,28 @@ def layer_errors(program: Program, samples: Samples, seed: int) -> dict[str, flo
     return errors
 
 
-def _fits(program: Program, layer: Layer) -> bool:
-    """Whether the program's layer of this name stands for this one, or for channels of it."""
-    channels = (program.kept or {}).get(layer.name, np.arange(layer.shape.channels))
-    units = layer.shape.positions * len(channels)
-    return program.circuit.units(layer.name) == units and channels.max() < layer.shape.channels
+def _units(program: Program, layer: Layer) -> Array | None:
+    """The units of this layer for which the program's layer of its name stands, if it does.
+
+    Products, and another release, may divide a model into other layers than the program's.
+    A narrow image may have been compiled with its columns as channels, which `kept` then numbers.
+    """
+    height, width, depth = layer.shape
+    for shape in layer.shape, Shape(height, 1, width * depth):
+        channels = (program.kept or {}).get(layer.name, np.arange(shape.channels))
+        units = shape.positions * len(channels)
+        if program.circuit.units(layer.name) == units and channels.max() < shape.channels:
+            return units_of(shape, channels)
+    return None
 
 
-def _sums(graph: LayerGraph, shared: set[str], program: Program, chunk: Chunk) -> dict[str, Array]:
+def _sums(graph: LayerGraph, names: set[str], program: Program, chunk: Chunk) -> dict[str, Array]:
     """For each unit, the sums of its squared differences, its values and their squares."""
     sums = {}
     for layer, _, values in graph.walk(chunk.inputs):
-        if layer.name not in shared:
+        if layer.name not in names or (units := _units(program, layer)) is None:
             continue
-        channels = (program.kept or {}).get(layer.name, np.arange(layer.shape.channels))
-        want = values[:, units_of(layer.shape, channels)].astype(float)
+        want = values[:, units].astype(float)
         difference = program.circuit.decode(chunk.times, layer.name) - want
         sums[layer.name] = np.array([(difference**2).sum(0), want.sum(0), (want**2).sum(0)])
     return sums

@@ -64,6 +64,17 @@ def test_saturation_is_the_share_of_clipped_values(dense):
     assert on_cpu(dense.program, x).layers[0].saturation == 0.25
 
 
+def test_a_layer_has_an_error_although_its_columns_became_channels_and_some_were_dropped():
+    net, scales = networks.Builder(), np.float32([30, 3, 1, 1, 1, 1])
+    twins = net.op("Relu", net.op("Conv", "x", np.reshape([1.0, -1, 1, -1], (4, 1, 1, 1))))
+    weights = (net.rng.normal(size=(4, 12, 6, 3)) / scales[:, None]).reshape(-1, 3)
+    model = net.model((1, 12, 6), net.op("MatMul", net.op("Flatten", twins), weights))
+    x = networks.uniform(model, 600) * scales
+    program = onespike.compile(model, x, tolerance=0.1)
+    assert program.kept[twins].max() >= 4
+    assert all(layer.error < 0.1 for layer in on_cpu(program, x).layers)
+
+
 def test_a_weight_changed_on_lavas_side_fails(dense, monkeypatch, tmp_path):
     def run_changed(graph, given, run=runner.run, **options):
         *others, last = sorted(graph.projections, key=lambda p: p.source == "x")
