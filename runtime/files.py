@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from onespike.backends.archives import write_archive
 from onespike.compiler.arguments import check_path
 from onespike.compiler.errors import InputError, OnespikeError
 from onespike.compiler.ir.maps import Array
@@ -65,12 +66,8 @@ def read_arrays(
 
 
 def write_arrays(path: PathLike, arrays: Mapping[str, Array], compress: bool = False) -> None:
-    """Write an `.npz`-style archive, whose bytes depend on the arrays alone."""
-    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with writing(path) as file, zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
-        for key, array in arrays.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as stream:
-                np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
+    with writing(path) as file:
+        write_archive(file, arrays, compress)
 
 
 def check_writable(path: Path, sources: Iterable[Path]) -> None:
