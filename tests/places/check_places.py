@@ -12,12 +12,14 @@ import pytest
 
 import onespike
 from onespike.compiler.errors import InputError
+from onespike.compiler.targets.loihi import planning
 from onespike.runtime.exporting import to_nir
 
 HERE = Path(__file__).parent
 DEMO = HERE.parents[1] / "api/demo"
 DIGITS = dict(np.load(DEMO / "digits.npz"))
 FRAMEWORKS = "snntorch", "norse", "spikingjelly"
+FEED_FORWARD = "demo", "convolutional", "pruned", "finer"
 
 
 def elsewhere(*command, **options):
@@ -49,10 +51,13 @@ def convolutional():
 def programs():
     gru = cells.over_sequences("GRU", frames=12, units=8)
     x, model = DIGITS["test"], convolutional()
+    pruned = onespike.compile(model, DIGITS["calibration"], period=128, max_energy=1.2e-5)
+    assert all(code.grid.idle for code in pruned.circuit.codes.values())
     return {
         "demo": (onespike.compile(DEMO / "digits.onnx", DIGITS["calibration"]), x),
         "convolutional": (onespike.compile(model, DIGITS["calibration"], period=64), x[:200]),
         "finer": (onespike.compile(model, DIGITS["calibration"], period=256), x[:50]),
+        "pruned": (pruned, x[:100]),
         "GRU": (onespike.compile(gru, networks.uniform(gru, 300)), networks.uniform(gru, 20, 1)),
     }
 
@@ -61,7 +66,7 @@ def programs():
 def from_nir(programs, tmp_path_factory):
     """By program, its export and the folder of the spikes that each framework gave."""
     found = {}
-    for name in "demo", "convolutional", "finer":
+    for name in FEED_FORWARD:
         program, x = programs[name]
         exported, folder = found[name] = to_nir(program), tmp_path_factory.mktemp(name)
         exported.save(folder / "model.nir")
@@ -80,7 +85,7 @@ def test_that_python_has_no_onespike():
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-@pytest.mark.parametrize("name", ["demo", "convolutional", "finer"])
+@pytest.mark.parametrize("name", FEED_FORWARD)
 def test_the_nir_file(programs, from_nir, name, framework):
     (program, x), (exported, folder) = programs[name], from_nir[name]
     trace, spikes, off = program.trace(x), np.load(folder / f"{framework}.npz"), []
@@ -109,6 +114,7 @@ def verified(program, x, script, simulator="nest"):
     [
         ("demo", "nest", 500),
         ("convolutional", "nest", 200),
+        ("pruned", "nest", 100),
         ("finer", "nest", 50),
         ("GRU", "nest", 20),
         ("demo", "brian2", 100),
@@ -123,8 +129,9 @@ def test_the_bundle(programs, tmp_path, name, simulator, samples):
 
 
 @pytest.mark.parametrize("simulator", ["nest", "brian2"])
-def test_a_loop_of_single_neurons(tmp_path, simulator):
+def test_a_loop_of_single_neurons(tmp_path, simulator, monkeypatch):
     """PyNN takes other paths for a population of one."""
+    monkeypatch.setattr(planning, "_COPIES", np.array([1]))
     model, state = cells.streaming("RNN", inputs=1, units=1)
     calibration = cells.sequences(*[10] * 30, inputs=1)
     program = onespike.compile(model, calibration, state=state, period=64, tolerance=0.3)
