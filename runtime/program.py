@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import fields
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import networkx as nx
@@ -17,6 +18,7 @@ from onespike.compiler.analysis.samples import Samples, as_samples, count, take
 from onespike.compiler.analysis.sequences import as_sequences, by_sequence
 from onespike.compiler.arguments import check_type
 from onespike.compiler.compiled import Compiled
+from onespike.compiler.errors import InputError
 from onespike.compiler.ir.maps import Array
 from onespike.compiler.ir.ports import FIRST_FRAME, layer_values
 from onespike.runtime.check import Checked, compare_rows, refuse_faults
@@ -200,7 +202,12 @@ class Program(Compiled):
 
 def load(path: PathLike) -> Program:
     """The program in a `.spk` file. Loading runs no code from the file, and reads no other."""
-    return Program.of(read_program(path))
+    try:
+        return Program.of(read_program(path))
+    except InputError:
+        if str(path).lower().endswith(".onnx") and Path(path).is_file():
+            raise InputError(f"{path}: not a .spk file; compile the model first") from None
+        raise
 
 
 def check_is_program(value: object) -> None:

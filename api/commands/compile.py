@@ -118,7 +118,8 @@ def read_calibration(samples: str, labels: str | None, *layout: Any) -> tuple[An
     x, column = read(samples, *layout)
     if labels is None:
         return x, column
-    return x, read_labels(labels, len(next(iter(x.values())) if isinstance(x, dict) else x))
+    shape = (next(iter(x.values())) if isinstance(x, dict) else x).shape
+    return x, read_labels(labels, shape[0] if shape else 1)
 
 
 def parsed(

@@ -19,7 +19,8 @@ Saturate = Annotated[
     bool, Option("--saturate", help="Go on even if rows are too far from the source model.")
 ]
 Backend = Annotated[
-    str, Option(metavar="cpu|lava", help="The simulator, or Lava's models of the chip.")
+    str | None,
+    Option(metavar="cpu|lava", help="The simulator (default), or Lava's models of the chip."),
 ]
 LabelColumn = Annotated[
     str | None, Option(metavar="NAME", help="A table's column of labels, which is not an input.")
@@ -31,7 +32,7 @@ Header = Annotated[
 DecimalComma = Annotated[bool, Option("--decimal-comma", help="A table writes 1.5 as 1,5.")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of an ideal program's noise.")]
 LavaPython = Annotated[
-    Path | None, Option(metavar="PATH", help="Another Python, in which lava-nc is installed.")
+    Path | None, Option(metavar="PATH", help="Run Lava, in this Python that has lava-nc.")
 ]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")

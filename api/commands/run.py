@@ -17,7 +17,7 @@ def run(
     spk: options.Spk,
     inputs: options.Inputs,
     out: Annotated[Path, Option("-o", "--out", metavar="FILE", help=".npy, .npz, .csv or .tsv.")],
-    backend: options.Backend = "cpu",
+    backend: options.Backend = None,
     output: options.Output = None,
     saturate: options.Saturate = False,
     seed: options.Seed = None,
@@ -30,6 +30,7 @@ def run(
     """Run samples through a program, and write its outputs."""
     from onespike.data.files import check_destination, write_outputs
 
+    backend = backend or ("lava" if lava_python else "cpu")
     check_target_file(out, spk, inputs)
     program = onespike.load(spk)
     names = [port.name for port in program.circuit.outputs]

@@ -13,7 +13,7 @@ import networks
 import numpy as np
 import onnx
 import pytest
-from commands import command, done, enter
+from commands import command, done, enter, refusal
 from distributed import LocalCluster
 
 import onespike
@@ -74,6 +74,25 @@ def test_compile_and_run_give_the_models_outputs(dense):
     assert done("run new.spk x.npy -o y.npy") == ""
     want = networks.reference(dense.model, dense.x)
     assert networks.relative_error(np.load("y.npy"), want) < 0.1
+
+
+def test_a_calibration_tables_labels_may_be_in_a_file_of_their_own(dense):
+    x = 5 * networks.uniform(dense.model, 300)
+    np.savetxt("x.csv", x, delimiter=",")
+    np.savetxt("y.csv", networks.reference(dense.model, x).argmax(1), "%d", header="y", comments="")
+    np.save("scalar.npy", 1.0)
+    line = "compile model.onnx --labels y.csv --max-drop 5 -o new.spk --calibration"
+    assert "at most 5 points lost" in done(f"{line} x.csv")
+    assert "has the shape ()" in refusal(f"{line} scalar.npy")
+
+
+@pytest.mark.parametrize("line", ["run model.spk x.npy -o y.npy", "verify model.spk x.npy"])
+def test_naming_lavas_python_asks_for_lava(line):
+    assert "cannot start missing" in refusal(f"{line} --lava-python missing")
+
+
+def test_a_model_is_told_from_a_program():
+    assert "compile the model first" in refusal("run model.onnx x.npy -o y.npy")
 
 
 def test_a_range_may_be_negative_and_a_list():

@@ -201,3 +201,6 @@ def test_plots_show_the_spikes_and_the_potential_that_caused_them(target, dense)
     assert plot._repr_png_()[0][1:4] == b"PNG"
     with pytest.raises(onespike.OnespikeError, match="has no potential"):
         plots.potential(program, dense.x, "x")
+    for name in "neuron", "sample":
+        with pytest.raises(onespike.OnespikeError, match=r"2\.0"):
+            plots.potential(program, dense.x, **{name: 2.0})

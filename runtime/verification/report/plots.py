@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,7 @@ def potential(
     fired, (first, last) = times[graph.columns[chosen.name]], chosen.window or (0, 0)
     if neuron is None:
         neuron = int(abs(fired - (first + last) / 2).argmin())
-    if neuron not in range(chosen.size):
+    if not _is_index(neuron, chosen.size):
         raise InputError(f'"{chosen.name}" has the neurons 0 to {chosen.size - 1}, not {neuron!r}')
     plot, (axes,) = _plot(3.0)
     if isinstance(chosen.neuron, Formal):
@@ -174,10 +175,14 @@ def _check_is_report(value: object) -> None:
     check_type(value, Findings, "a report, as onespike.verify gives")
 
 
+def _is_index(value: object, length: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < length
+
+
 def _times(program: Program, x: Any, sample: int, seed: int) -> Array:
     check_is_program(program)
     samples = program.samples(x)
-    if sample not in range(count(samples)):
+    if not _is_index(sample, count(samples)):
         raise InputError(f"there is no sample {sample!r}; choose from 0 to {count(samples) - 1}")
     start = 0 if program.source.state else sample  # a frame depends on those before it
     trace = program.trace(take(samples, slice(start, sample + 1)), seed=seed)
