@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_PATIENCE = 5  # seconds, after which a process compiles its model no more often
+_PATIENCE = 3  # seconds, after which a process compiles its model no more often
 
 
 def main() -> None:

@@ -33,7 +33,7 @@ _OVERESTIMATE = 1.5  # a predicted error of this many times the measured one is 
 _FINER = 0.55  # a plan with this share of another's predicted error is far more precise
 # The share of `max_drop` that the estimate may take. It was off by about 40% (RMS), and on 10,000
 # samples chance moves a loss by 0.1 to 0.2 points.
-_DROP_SHARE = 0.65
+_DROP_SHARE = 0.6
 _ERROR_OF_A_POINT = 0.14  # about the error at which `max_drop=1` is met, as a first guess
 # The share of its price at which a synapse is pruned under a tolerance. On five published MLPs,
 # the whole price saved 2% of the energy, for 5% more error and 9% more in the rarest rows.
@@ -129,9 +129,9 @@ class _Search:
         cores = np.ceil(self._loads).sum(0)
         error = np.hypot(error, builder.problem.evaluator.floor)
         guess = _ERROR_OF_A_POINT * (goal.max_drop or np.inf) ** 0.5
-        allowed = min(goal.tolerance or np.inf, guess, USELESS if goal.max_drop else np.inf)
+        self._allowed = min(goal.tolerance or np.inf, guess, USELESS if goal.max_drop else np.inf)
         self._predicted = np.column_stack(
-            [error / (allowed if goal.limits_error else 1), joules, cores, latency]
+            [error / (self._allowed if goal.limits_error else 1), joules, cores, latency]
         )
         self._traits = np.column_stack([np.log2(top) / 2, np.log2(error) / 2, 2 * pruned])
         self._limits = np.array([1 if goal.limits_error else np.inf, *goal.budget])
@@ -171,8 +171,8 @@ class _Search:
 
     def measure(self, pick: int) -> None:
         if not self._trials and self._goal.limits_error:
-            room = row_room(self._goal.tolerance or USELESS)
-            self._widened = self._builder.clipping(*self._plans[pick], _CLIPPED * room)
+            limit = _CLIPPED * row_room(self._allowed)
+            self._widened = self._builder.clipping(*self._plans[pick], limit)
         trial = self._builder.trial(*self._plans[pick], self._widened)
         for earlier in self._trials:
             # A worst row that far more precision does not help is not worth chasing.
