@@ -24,6 +24,7 @@ _BLENDED = 10**10  # the multiply-adds that blends may take
 _RANKS = 28  # sums kept from each half of a channel's samples
 _RARITIES = np.arange(0.5, 13)  # unseen sums are assumed, each exp(this) rarer than any seen
 _HEAVINESS = 0.1  # the shape of the generalised Pareto tail along which unseen sums lie
+_TURNS = 2  # of choosing each end for the other; after one, a signed range is still lopsided
 _CLIPPING = 1.5  # how much more clipping counts than rounding, as units clip on the same samples
 # A rare value may be clipped by this many standard deviations, times the root of the number of
 # units that it is among, less one: an output that is judged by itself gets no such slack.
@@ -149,8 +150,10 @@ class Profile:
         if self.points is None or self.weights is None or self.rare is None:
             return Interval(least, most), np.zeros((2, len(least)), bool)
         values, weights = self.activation(self.points), self.weights[:, None]
-        high = _best_end(values, weights, values[0], *steps)
-        low = -_best_end(-values[::-1], weights[::-1], -high, *steps[::-1])
+        low = values[0]
+        for _ in range(_TURNS):
+            high = _best_end(values, weights, low, *steps)
+            low = -_best_end(-values[::-1], weights[::-1], -high, *steps[::-1])
 
         # A rare value hardly adds to the harm, yet one that is clipped far spoils its whole row.
         rare_low, rare_high = map(self.activation, self.rare)

@@ -97,3 +97,15 @@ def test_swish_loses_the_falling_parts_that_its_sums_never_reach():
     hidden = list(program.circuit.codes.values())[1:-1]
     assert len(hidden) == 2
     assert sum(len(code.low) for code in hidden) <= 28
+
+
+def test_a_channel_that_is_alike_all_over_an_image_is_not_taken_for_noise():
+    """The output sums both channels over 64 positions. The colour is the fainter at each."""
+    rng = np.random.default_rng(0)
+    texture, colour = rng.normal(size=(500, 64)), 0.5 * rng.normal(size=(500, 1)).repeat(64, 1)
+    values = np.stack([texture, colour], 2).reshape(500, -1)
+    usage = Usage.of(values, np.ones_like(values), np.zeros(2), coherence=1)
+    ranking = Ranking.of(frozenset("a"), {"a": usage})
+    assert colour.sum(1).var() > 10 * texture.sum(1).var()
+    assert ranking.order.tolist() == [0, 1]
+    assert ranking.harm[1] >= 0.8 * texture.sum(1).var()

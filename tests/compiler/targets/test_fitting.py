@@ -94,3 +94,12 @@ def test_a_sum_keeps_its_size_through_noise_and_pruning():
     assert np.mean(fitted.weights == 0) > 0.3
     slope = np.polyfit(weights.apply(exact).ravel(), fitted.apply(delivered).ravel(), 1)[0]
     assert slope == pytest.approx(1, abs=0.01)
+
+
+def test_pruning_is_stable_where_hundreds_of_inputs_nearly_repeat_each_other():
+    rng = np.random.default_rng(0)
+    x = correlated(rng, 6000, 600) + 0.01 * rng.standard_normal((6000, 600), np.float32)
+    weights = Dense(rng.normal(size=(600, 8)))
+    fitted = refit(weights, x, x, np.array([0.1])).map
+    assert np.mean(fitted.weights != 0) < 0.5
+    assert np.std(fitted.apply(x) - weights.apply(x)) < 0.02 * weights.apply(x).std()
