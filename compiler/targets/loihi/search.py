@@ -23,7 +23,7 @@ _DEAR_TRIALS, _DEAR = 3, 1e7  # and for a network of more than so many multiply-
 _MOST_TRIALS = 14
 _SAVING = 0.95  # for each trial so far, a further one must promise this share of the best
 _AIM = 0.98  # of each limit, so that a plan that is predicted to meet it mostly does
-_HOPE, _SLACK = 1.08, 0.88  # in its place while no success has taken more of a limit than this
+_HOPE, _SLACK = 1.08, 0.88  # in its place just after a success that took less of each limit
 _NEAR = 1.15  # where no plan is predicted to meet the goal, those that miss by less are tried
 _THRIFT = 0.03  # where accuracy is sought, energy counts with this power, to break near ties
 _GAIN = 0.9  # finer levels help only if they leave less than this share of an error
@@ -151,9 +151,8 @@ class _Search:
         ):
             return None
         figures = self._corrected()
+        aim = _HOPE if tried and self._excess(self._measured)[-1] < _SLACK else _AIM
         # Repeated misses mean an error that the plans do not show, so aim ever lower.
-        slack = met.any() and self._excess(self._measured)[met].max() < _SLACK
-        aim = _HOPE if slack else _AIM
         aim *= 1 if met.any() else 0.93 ** (tried * (tried - 1) / 2)
         excess = self._excess(figures / [aim, aim, 1, 1])
         badness = np.where(excess <= 1, self._badness(figures), np.inf)
