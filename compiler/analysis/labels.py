@@ -36,6 +36,7 @@ class Classifier:
     heads: tuple[Head, ...]
     cut: float
     evident: bool
+    softmax: bool = False  # on the host; a probability straight from spikes may be exactly 0
 
     @classmethod
     def of(cls, circuit: Circuit) -> Classifier:
@@ -48,7 +49,9 @@ class Classifier:
         heads = port.deciding if port.chooses or probability else ()  # rounded, it is a threshold
         if not heads and (softmax := _softmax_of(port)):  # a choice for each pixel, say
             heads = (replace(softmax, operator="ArgMax", table=np.arange(softmax.width)),)
-        return cls(port.name, ends.shape[1], heads, 0.5 if probability else 0.0, bool(heads))
+        on_host = any(head.operator == "Softmax" for head in port.scoring)
+        cut = 0.5 if probability else 0.0
+        return cls(port.name, ends.shape[1], heads, cut, bool(heads), on_host)
 
     @property
     def classes(self) -> Array:
@@ -72,7 +75,7 @@ class Classifier:
         if not (self.heads and self.heads[0].operator in CHOICES):
             return rows
         groups = rows.reshape(-1, self.heads[0].width, abs(self.heads[0].stride))
-        if self.cut:  # they are probabilities
+        if self.cut and self.softmax:
             groups = np.log(groups.clip(_LEAST_CHANCE))
         return np.asarray(groups - groups.mean(1, keepdims=True)).reshape(rows.shape)
 

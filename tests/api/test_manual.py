@@ -86,6 +86,11 @@ def test_from_scikit_learn_to_a_verified_run_in_lava():
     assert float(re.search(r"([\d.]+)% right", printed)[1]) > 92
     assert Path("predictions.csv").read_text().splitlines()[1].startswith("malignant,")
 
+    # Its probabilities come from a spiking sigmoid, so they reach exactly 0 and 1.
+    assert "at most 0.5 points lost" in follow(blocks("docs/tutorial.md", "sh")[2])
+    cheap, default = (onespike.load(f"{name}.spk").stats.chip for name in ("cheap", "cancer"))
+    assert cheap.joules < default.joules / 2
+
 
 def test_links_lead_somewhere():
     for page in PAGES:
