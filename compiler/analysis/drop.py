@@ -22,6 +22,7 @@ from onespike.compiler.ir.maps import Array
 
 _MAGNIFICATIONS = np.geomspace(1, 64, 25)
 _MOST_CHANGED = 0.2  # of the decisions; with twice as many, the estimate fell by up to 30%
+_END, _MANY = 0.01, 0.2  # the share of a range that is its end, and of the scores that are many
 _ONE_SIDED = 1.3  # the real error lost about this much more than one of a random sign
 # Samples that a model was trained on lie far from its boundaries, and hide up to 85% of the loss.
 # So the estimate is at least this many points for a squared error of 1 in the logits, which was
@@ -79,13 +80,22 @@ class DropEstimator:
             if np.mean(both != chosen) > _MOST_CHANGED:
                 break
         magnified = 100 * sum(losses) / np.sum(_MAGNIFICATIONS[: len(losses)] ** 2)
+        # Saturated scores tie, so their loss grows more slowly than the square. It must be counted.
+        counted = 100 * losses[0] * self._saturated
         squared_error = np.mean((got - want) ** 2) / max(want.var(0).mean(), 1e-300)
-        return float(min(max(_ONE_SIDED * magnified, _LEAST_LOSS * squared_error), 100))
+        return float(min(max(_ONE_SIDED * magnified, _LEAST_LOSS * squared_error, counted), 100))
 
     def right(self, scores: Scores) -> float | None:
         """The share of the held-out samples for which these scores choose the label."""
         chosen = self._choose(scores[self.classifier.output][self.rows])
         return None if self.labels is None else float(np.mean(chosen == self.labels))
+
+    @property
+    def _saturated(self) -> bool:
+        """Whether many scores compete, and many lie at an end of their range, as sigmoids' do."""
+        want = self.want
+        at_an_end = np.minimum(want - want.min(), want.max() - want) < _END * np.ptp(want)
+        return want.shape[1] > 2 and not self.classifier.softmax and at_an_end.mean() > _MANY
 
     def _choose(self, rows: Array) -> Array:
         return self.classifier.choose({self.classifier.output: rows})
