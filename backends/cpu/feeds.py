@@ -52,7 +52,8 @@ class Feeds(NamedTuple):
                 feeds.taps.append(Wired(feed, wiring.taps(synapses, edges)))
             elif synapses.groups == 1 and _from_copies(feed):
                 sums = synapses.with_weights(synapses.weights.cumsum(2, np.int16))
-                feeds.rows.append(Wired(feed, wiring.conv_rows(sums, edges), sums.source.channels))
+                runs = wiring.conv_rows(sums, edges, whole=True)
+                feeds.rows.append(Wired(feed, runs, sums.source.channels))
             else:
                 feeds.rows.append(Wired(feed, wiring.conv_rows(synapses, edges)))
         return feeds

@@ -94,8 +94,11 @@ def sparse_rows(sparse: Sparse, edges: Array) -> Wiring:
     return _merged(Wiring(strip, source, np.ones_like(strip), np.arange(len(pairs)), rows))
 
 
-def conv_rows(conv: Conv, edges: Array) -> Wiring:
-    """Runs for the source positions that a strip reads. Those read by the same taps share rows."""
+def conv_rows(conv: Conv, edges: Array, whole: bool = False) -> Wiring:
+    """Runs for the source positions that a strip reads. Those read by the same taps share rows.
+
+    Unless they must be `whole`, the runs of a kernel that is mostly zeros end where weights do.
+    """
     taps, together = conv.taps(), _positions(conv.target)
     layout = np.asarray(taps, np.int64).tobytes(), taps.shape[1], together, conv.source.positions
     group, read, patterns, pattern = _reads(*layout)
@@ -107,6 +110,12 @@ def conv_rows(conv: Conv, edges: Array) -> Wiring:
     place, channel = np.divmod(np.minimum(neurons, cuts[1:, None] - 1), channels)
     lowest = channel // (channels // conv.groups) * depth  # the first channel that a lane reads
     low, band = lowest[:, 0], lowest[:, -1] + depth - lowest[:, 0]
+    used = conv.weights.any((0, 1))
+    if not whole and used.mean() < 0.5:
+        reads, last = used.any(0)[channel], conv.source.channels - 1
+        low = (lowest + used.argmax(0)[channel]).min(1, where=reads, initial=last)
+        high = (lowest + depth - used[::-1].argmax(0)[channel]).max(1, where=reads, initial=0)
+        band = (high - low).clip(1)
     within = (low[:, None] - lowest)[:, None] + np.arange(band.max())[:, None]
     within[(within < 0) | (within >= depth) | (neurons >= cuts[1:, None])[:, None]] = -1
     kernel = conv.weights.reshape(-1, depth, channels).astype(np.int16)

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import networks
 import numpy as np
 import pytest
 from loihi_oracle import Builder, firing_steps, lif, mixed, stream
 
+import onespike
 from onespike.backends.cpu import feeds, leaps
 from onespike.backends.cpu.dynamics import step
 from onespike.backends.cpu.simulator import Simulator
@@ -157,3 +159,17 @@ def test_running_sums_over_copies(together):
     given = {"x": b.given(9)["x"].repeat(together, 1)[:, : x.size]}
     agree(b, given)
     assert Simulator(b.graph())._tables.sources["group"].tolist() == [40, 240, 0]
+
+
+@pytest.mark.parametrize("samples", [1, 8])
+def test_a_kernel_in_bands_with_channels_that_have_no_weights(samples):
+    net, x = networks.Builder(), "x"
+    for inputs, outputs in (40, 100), (100, 70):
+        band = abs(np.arange(outputs)[:, None] / outputs - np.arange(inputs) / inputs) < 0.1
+        band[30:66] = False
+        weights = net.rng.normal(0, 0.3, (outputs, inputs, 2, 1)) * band[..., None, None]
+        x = net.op("Tanh", net.op("Conv", x, weights))
+    model = net.model((40, 4, 1), x)
+    program = onespike.compile(model, networks.uniform(model, 100), period=32)
+    graph, given = program.circuit.graph, program.encode(networks.uniform(model, samples, 1))
+    np.testing.assert_array_equal(Simulator(graph).run(given), firing_steps(graph, given))
