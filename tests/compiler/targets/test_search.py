@@ -84,7 +84,7 @@ def test_the_proof_covers_the_idle_steps(short_windows):
 def test_an_overestimated_error_does_not_excuse_pruning(monkeypatch):
     model = networks.mlp((20, 40, 3), "Tanh")
     x = uniform(model, 600)
-    usual, probe = onespike.compile(model, x, period=256), building.probe
+    probe = building.probe
 
     def gloomy(*arguments):
         found = probe(*arguments)
@@ -92,7 +92,9 @@ def test_an_overestimated_error_does_not_excuse_pruning(monkeypatch):
         return found
 
     monkeypatch.setattr(building, "probe", gloomy)
-    assert onespike.compile(model, x, period=256).accuracy.error < 3 * usual.accuracy.error
+    program = onespike.compile(model, x, period=256)
+    assert program.to_networkx()["x"]["tanh1"][0]["synapses"] > 0.98 * 20 * 40
+    assert program.accuracy.error < 0.05
 
 
 def test_a_very_wide_sum_is_split_into_parts():
