@@ -45,35 +45,21 @@ def list_spikes(
     for source in tables.sources[layer.source : layer.source + layer.listing]:
         steps, earliest = advanced(times, source.column), layer.earliest - source.shift
         start = source.shift * TILE + (listed * STRIP << _PLACE)
-        lists = scratch.spikes, advanced(scratch.starts, listed), top, start
+        spikes, starts = scratch.spikes, advanced(scratch.starts, listed)
         if source.group:
-            top = _list_changes(steps, stride, samples, source, earliest, *lists)
+            top = _list_changes(
+                steps, stride, samples, source, earliest, spikes, starts, top, start
+            )
         else:
-            top = _list_all(steps, stride, samples, source.neurons, earliest, *lists)
+            for neuron in range(source.neurons):
+                starts[neuron] = top
+                for slot in range(samples):
+                    step = advanced(steps, slot * stride)[neuron]
+                    spikes[top] = start + step * TILE + slot * STRIP
+                    top += step > earliest
+                start += STRIP << _PLACE
         listed += source.neurons
     scratch.starts[listed] = top
-
-
-@inlined
-def _list_all(
-    steps: Pointer,
-    stride: int,
-    samples: int,
-    neurons: int,
-    earliest: int,
-    spikes: Pointer,
-    starts: Pointer,
-    top: int,
-    start: int,
-) -> int:
-    for neuron in range(neurons):
-        starts[neuron] = top
-        for slot in range(samples):
-            step = advanced(steps, slot * stride)[neuron]
-            spikes[top] = start + step * TILE + slot * STRIP
-            top += step > earliest
-        start += STRIP << _PLACE
-    return top
 
 
 @inlined

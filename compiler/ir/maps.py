@@ -293,21 +293,20 @@ class Conv(LinearMap):
 
     def apply(self, x: Array) -> Array:
         (depth, outputs), channels = self.weights.shape[2:], self.source.channels
-        kernels = self.weights.astype(x.dtype).reshape(
-            -1, depth, self.groups, outputs // self.groups
-        )
-        y, grid = (
-            np.zeros((len(x), *self.target), x.dtype),
-            self.taps().reshape(*self.target[:2], -1),
-        )
+        kernels = self.weights.reshape(-1, depth, self.groups, outputs // self.groups)
+        grid = self.taps().reshape(*self.target[:2], -1)
+        y = np.zeros((len(x), *self.target), x.dtype)
         # Positions that lie a spread apart read through the same few of the taps.
         for row, column in np.ndindex(*np.minimum(self.spread, self.target[:2])):
             alike = np.s_[row :: self.spread[0], column :: self.spread[1]]
             used = (grid[alike] >= 0).any((0, 1))
-            taps, kernel = np.ascontiguousarray(grid[alike][..., used]), kernels[used]
+            if not used.any():
+                continue
+            taps = np.ascontiguousarray(grid[alike][..., used])
+            kernel = kernels[used].astype(x.dtype, copy=False)
             step = min(len(x), _PATCH_BLOCK // (taps.size * channels + 1)) or 1
             padded = np.zeros((step, self.source.positions + 1, channels), x.dtype)  # absent: last
-            for start in range(0, len(x) * used.any(), step):
+            for start in range(0, len(x), step):
                 part = y[start : start + step, alike[0], alike[1]]
                 padded[: len(part), :-1] = x[start : start + step].reshape(len(part), -1, channels)
                 patches = padded[: len(part)].take(taps, axis=1)

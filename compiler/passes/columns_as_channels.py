@@ -58,13 +58,13 @@ def _gain(shape: Shape, values: Array) -> float:
     return float(np.mean(variances / variances.max(0)) ** -0.5)
 
 
-def _one_column(shape: Shape) -> Shape:
+def one_column(shape: Shape) -> Shape:
     return Shape(shape.height, 1, shape.width * shape.channels)
 
 
 def _folded(layer: Layer) -> Layer:
     terms = tuple(Term(s, _banded(m) if isinstance(m, Conv) else m) for s, m in layer.terms)
-    folded = replace(layer, shape=_one_column(layer.shape), terms=terms)
+    folded = replace(layer, shape=one_column(layer.shape), terms=terms)
     if not isinstance(folded, Units) or folded.activation is IDENTITY:
         return folded
     own, channels = folded.activation, layer.shape.channels
@@ -84,8 +84,8 @@ def _banded(conv: Conv) -> Conv:
         kernel[:, reads[column, tap], group, :, column, channel] = weights
     return Conv(
         kernel.reshape(rows, 1, source.width * source.channels, -1),
-        _one_column(source),
-        _one_column(target),
+        one_column(source),
+        one_column(target),
         (conv.strides[0], 1),
         (conv.pads[0], 0),
         (conv.dilations[0], 1),

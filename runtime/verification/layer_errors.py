@@ -8,7 +8,8 @@ import numpy as np
 
 from onespike.compiler.analysis.samples import Samples, count
 from onespike.compiler.ir.layers import Layer, LayerGraph
-from onespike.compiler.ir.maps import Array, Shape
+from onespike.compiler.ir.maps import Array
+from onespike.compiler.passes.columns_as_channels import one_column
 from onespike.compiler.passes.drop_channels import units_of
 from onespike.runtime.program import Program
 from onespike.runtime.simulation import Chunk
@@ -40,8 +41,7 @@ def _units(program: Program, layer: Layer) -> Array | None:
     Products, and another release, may divide a model into other layers than the program's.
     A narrow image may have been compiled with its columns as channels, which `kept` then numbers.
     """
-    height, width, depth = layer.shape
-    for shape in layer.shape, Shape(height, 1, width * depth):
+    for shape in layer.shape, one_column(layer.shape):
         channels = (program.kept or {}).get(layer.name, np.arange(shape.channels))
         units = shape.positions * len(channels)
         if program.circuit.units(layer.name) == units and channels.max() < shape.channels:
